@@ -1,0 +1,140 @@
+//! The command line.
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use clap::{ArgGroup, Args, Parser, Subcommand};
+use profiler_analysis::{
+    query::{doctor, export, top},
+    time::parse_duration,
+};
+use profiler_daemon::config::{DEFAULT_SOCKET, Frequency, Url};
+
+/// Shows where CPU time goes: now, in the daemon's history, or in a recorded file.
+#[derive(Debug, Parser)]
+#[command(name = "profctl", version, max_term_width = 100)]
+pub struct Arguments {
+    /// The daemon's socket
+    #[arg(long, global = true, value_name = "PATH", env = "PROFCTL_SOCKET", default_value = DEFAULT_SOCKET)]
+    pub socket: PathBuf,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Show hotspots. With no daemon running, sample for a few seconds first
+    Top(Top),
+    /// Write a profile for other tools
+    Export(Export),
+    /// Sample a command, a process or the whole system into a pprof file, without a daemon
+    Record(Record),
+    /// Check this machine, and say why stacks or names are missing from a profile
+    Doctor(Ask<doctor::Options>),
+    /// Show the daemon's health. Exits with 0 only if it answers
+    Status(Json),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
+}
+
+#[derive(Debug, Args)]
+pub struct Json {
+    /// Print JSON
+    #[arg(long, help_heading = "Output")]
+    pub json: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Inputs {
+    /// Read a pprof file or folded stacks instead of asking the daemon; - is standard input.
+    /// Several are added up
+    #[arg(long = "input", short = 'i', value_name = "FILE", help_heading = "Source")]
+    pub files: Vec<PathBuf>,
+}
+
+/// A query with the options `O`.
+#[derive(Debug, Args)]
+pub struct Ask<O: Args> {
+    #[command(flatten)]
+    pub options: O,
+    #[command(flatten)]
+    pub inputs: Inputs,
+    #[command(flatten)]
+    pub output: Json,
+}
+
+#[derive(Debug, Args)]
+pub struct Top {
+    #[command(flatten)]
+    pub ask: Ask<top::Options>,
+    /// Print one table, even on a terminal
+    #[arg(long, help_heading = "Output")]
+    pub once: bool,
+    /// How long to sample
+    #[arg(long, value_parser = parse_duration, default_value = "5s", help_heading = "With no daemon")]
+    pub duration: Duration,
+    #[command(flatten, next_help_heading = "With no daemon")]
+    pub sampling: Sampling,
+}
+
+#[derive(Debug, Args)]
+pub struct Export {
+    /// The file to write [default: standard output]
+    #[arg(long = "output", short = 'o', value_name = "FILE")]
+    pub file: Option<PathBuf>,
+    #[command(flatten)]
+    pub ask: Ask<export::Options>,
+}
+
+#[derive(Debug, Args)]
+pub struct Sampling {
+    /// Samples a second on each CPU
+    #[arg(long, short = 'F', value_name = "HZ", default_value = "199")]
+    pub frequency: Frequency,
+    /// A folder with debug files; may be repeated
+    #[arg(long = "debug-dir", value_name = "DIR")]
+    pub debug_dirs: Vec<PathBuf>,
+    /// A server from which to download debug files; may be repeated
+    #[arg(long = "debuginfod-url", value_name = "URL")]
+    pub debuginfod_urls: Vec<Url>,
+    /// Run on a kernel version that is known to freeze, because its vendor has added the fix
+    #[arg(long)]
+    pub assume_kernel_fixed: bool,
+}
+
+#[derive(Debug, Args)]
+#[command(group(ArgGroup::new("target").required(true).args(["all", "pid", "command"])))]
+pub struct Record {
+    /// The pprof file to write; - is standard output
+    #[arg(long, short, value_name = "FILE")]
+    pub output: PathBuf,
+    /// Record every process
+    #[arg(long, short)]
+    pub all: bool,
+    /// Record one running process, until it exits
+    #[arg(long, short)]
+    pub pid: Option<u32>,
+    /// Stop after this long, such as 30s or 2m [default: at Ctrl-C]. A command is left to finish
+    #[arg(long, short, value_parser = parse_duration)]
+    pub duration: Option<Duration>,
+    /// What to sample
+    #[arg(long, value_parser = ["cpu"], default_value = "cpu")]
+    pub event: String,
+    #[command(flatten)]
+    pub sampling: Sampling,
+    /// Run a command, and record it and its descendants. Its exit status becomes ours
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn no_two_flags_collide() {
+        super::Arguments::command().debug_assert();
+    }
+}

@@ -1,0 +1,86 @@
+//! What each command does.
+
+mod doctor;
+mod record;
+mod top;
+
+use std::{fs, path::Path, process::ExitCode};
+
+use anyhow::Result;
+use clap::CommandFactory;
+use profiler_analysis::query::{Question, export::Format};
+use serde::de::DeserializeOwned;
+
+pub use self::doctor::Check;
+use crate::{
+    cli::{Arguments, Command, Export},
+    client,
+    failure::usage,
+    output::{Output, print},
+    render,
+    source::Source,
+};
+
+pub fn run(Arguments { socket, command }: Arguments) -> Result<ExitCode> {
+    match command {
+        Command::Record(arguments) => return record::run(&arguments),
+        Command::Doctor(arguments) => return doctor::run(&socket, arguments),
+        Command::Top(arguments) => top::run(&socket, arguments)?,
+        Command::Export(arguments) => export(&socket, arguments)?,
+        Command::Status(output) => {
+            let status = client::status(&socket)?;
+            print(&if output.json {
+                serde_json::to_string(&status)? + "\n"
+            } else {
+                render::status(&status)
+            })?;
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "profctl", &mut script);
+            Output::Standard.write(&script)?;
+        }
+        Command::Manual { folder } => write_manual(&folder)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Prints the answer as JSON, or as the text that `render` makes of it.
+fn show<T: DeserializeOwned>(
+    source: &Source,
+    question: Question,
+    json: bool,
+    render: impl FnOnce(&T) -> String,
+) -> Result<()> {
+    let selection = question.query().selection.clone();
+    let answer = source.ask(question)?;
+    if json {
+        Output::Standard.write(&[answer.body.as_slice(), b"\n"].concat())?;
+    } else {
+        print(&render(&answer.parse()?))?;
+    }
+    source.mention_doctor(&answer, &selection);
+    Ok(())
+}
+
+fn export(socket: &Path, Export { file, ask }: Export) -> Result<()> {
+    if ask.output.json {
+        return Err(usage("export writes what --format names: for JSON, use `profctl top --json`"));
+    }
+    let output = Output::open(file.as_deref(), ask.options.format == Format::Pprof)?;
+    let (source, selection) =
+        (Source::new(socket, &ask.inputs.files), ask.options.query.selection.clone());
+    let answer = source.ask(Question::Export(ask.options))?;
+    output.write(&answer.body)?;
+    source.mention_doctor(&answer, &selection);
+    Ok(())
+}
+
+fn write_manual(folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder)?;
+    clap_mangen::generate_to(Arguments::command(), folder)?;
+    clap_mangen::Man::new(profiler_daemon::cli::Arguments::command())
+        .section("8")
+        .generate_to(folder)?;
+    Ok(())
+}

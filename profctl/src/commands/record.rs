@@ -1,0 +1,130 @@
+//! `profctl record`.
+
+use std::{
+    io,
+    os::unix::process::ExitStatusExt,
+    process::{Child, Command, ExitCode, ExitStatus},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow};
+use profiler_analysis::{
+    formats::pprof,
+    query::{Detail, Selection, View},
+};
+use profiler_daemon::sampler::Scope;
+use rustix::process::{Pid, PidfdFlags, Signal};
+
+use crate::{
+    cli::Record,
+    output::Output,
+    recorder::{Recorder, check_process},
+    source::{Answer, Source},
+};
+
+/// Ctrl-C reaches the command too. Only if it is still there after this long is it signalled again.
+const GRACE: Duration = Duration::from_millis(500);
+/// What shells add to the number of a fatal signal.
+const SIGNALLED: i32 = 128;
+
+pub fn run(arguments: &Record) -> Result<ExitCode> {
+    arguments.pid.map_or(Ok(()), check_process)?;
+    let output = Output::open(Some(&arguments.output), true)?;
+    let scope = match arguments.pid {
+        Some(pid) => Scope::Process(pid),
+        None if arguments.all => Scope::All,
+        None => Scope::Descendants,
+    };
+    let mut recorder = Recorder::start(&arguments.sampling, scope)?;
+    let mut child = spawn(arguments, matches!(output, Output::Standard))?;
+    if child.is_none() {
+        let end = arguments
+            .duration
+            .map_or("until Ctrl-C".into(), |duration| format!("for {duration:?}"));
+        log::info!("recording at {} Hz {end}", arguments.sampling.frequency.0);
+    }
+    let has_exited = exit_watch(arguments.pid);
+    let signal = recorder.wait(arguments.duration, || {
+        has_exited() || child.as_mut().is_some_and(|it| status(it).is_some())
+    });
+    recorder.stop();
+    let saved = save(&recorder, output, arguments);
+    let code = child.map_or(ExitCode::SUCCESS, |child| finish(&recorder, child, signal));
+    saved.map(|()| code)
+}
+
+fn spawn(arguments: &Record, profile_takes_stdout: bool) -> Result<Option<Child>> {
+    let Some((program, rest)) = arguments.command.split_first() else { return Ok(None) };
+    let mut command = Command::new(program);
+    if profile_takes_stdout {
+        command.stdout(io::stderr());
+    }
+    let child = command.args(rest).spawn();
+    child.map(Some).map_err(|error| {
+        anyhow!("cannot run {}: {error}; check its path and permissions", program.display())
+    })
+}
+
+/// A function that says whether the process has exited, though its PID be in use again.
+fn exit_watch(pid: Option<u32>) -> impl Fn() -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    let handle = pid.and_then(|pid| {
+        rustix::process::pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok()
+    });
+    move || match &handle {
+        Some(handle) => {
+            poll(&mut [PollFd::new(handle, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+        }
+        None => pid.is_some_and(|pid| check_process(pid).is_err()),
+    }
+}
+
+fn status(child: &mut Child) -> Option<ExitStatus> {
+    child.try_wait().ok().flatten()
+}
+
+fn save(recorder: &Recorder, output: Output, arguments: &Record) -> Result<()> {
+    let view = View::whole(recorder.read(None, &Selection::default(), Detail::Threads)?);
+    let answer = Answer {
+        body: pprof::write(&view),
+        affected_percent: view.summary.notable_affected_percent(),
+    };
+    output.write(&answer.body)?;
+    let (summary, path) = (&view.summary, arguments.output.display());
+    log::info!("wrote {} samples ({:.2} CPU seconds) to {path}", summary.samples, summary.total);
+    if summary.samples == 0 {
+        log::warn!(
+            "nothing used the CPU for long enough to be sampled: record for longer, or raise --frequency"
+        );
+    }
+    if summary.lost_samples > 0 {
+        log::warn!("{} samples were lost: lower --frequency", summary.lost_samples);
+    }
+    Source::Files(vec![arguments.output.clone()]).mention_doctor(&answer, &Selection::default());
+    Ok(())
+}
+
+/// Waits for the command, passing on the signals that we get, and returns its status.
+fn finish(recorder: &Recorder, mut child: Child, mut signal: Option<i32>) -> ExitCode {
+    if signal.is_none() && status(&mut child).is_none() {
+        log::info!("the recording has ended; waiting for the command to finish");
+    }
+    loop {
+        if let Some(number) = signal {
+            recorder.wait(Some(GRACE), || status(&mut child).is_some());
+            if let (None, Some(signal)) = (status(&mut child), Signal::from_named_raw(number)) {
+                _ = rustix::process::kill_process(Pid::from_child(&child), signal);
+            }
+        }
+        signal = recorder.wait(None, || !matches!(child.try_wait(), Ok(None)));
+        match child.try_wait() {
+            Ok(Some(status)) => {
+                return (status.code().or(status.signal().map(|it| SIGNALLED + it)).unwrap_or(1)
+                    as u8)
+                    .into();
+            }
+            Ok(None) => {}
+            Err(_) => return ExitCode::FAILURE,
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! Asks the profiler where the time goes.
+
+mod cli;
+mod client;
+mod commands;
+mod failure;
+mod output;
+mod recorder;
+mod render;
+mod source;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    profiler_daemon::init();
+    let arguments = cli::Arguments::parse();
+    profiler_daemon::logging::init("profctl", log::LevelFilter::Info);
+    commands::run(arguments).unwrap_or_else(|error| failure::report(&error))
+}

@@ -1,0 +1,79 @@
+//! Answers as text. Every name passes through [`profiler_analysis::text::printable`] on its way.
+
+mod doctor;
+mod status;
+mod table;
+mod top;
+
+use jiff::{Timestamp, tz::TimeZone};
+use profiler_analysis::{profile::Unit, query::Summary, text};
+
+pub use self::{
+    doctor::{checks, diagnosis},
+    status::status,
+    top::top,
+};
+
+/// The most gaps that are listed one by one.
+const MAX_GAPS: usize = 5;
+
+pub fn value(value: f64, unit: Unit) -> String {
+    match unit {
+        Unit::Nanoseconds if value != 0.0 && value.abs() < 0.005 => format!("{value:.4}s"),
+        Unit::Nanoseconds => format!("{value:.2}s"),
+        Unit::Count => format!("{value:.0}"),
+        Unit::Bytes => text::bytes(value),
+    }
+}
+
+pub fn percent(percent: f64) -> String {
+    format!("{percent:.1}%")
+}
+
+/// In local time, with the end's date only if it differs.
+fn span(start: Timestamp, end: Timestamp) -> String {
+    let [from, to] = [start, end].map(|time| time.to_zoned_datetime(TimeZone::system()));
+    let seconds = end.duration_since(start).as_secs_f64();
+    let length = match seconds {
+        ..100.0 => format!("{seconds:.1} s"),
+        ..6000.0 => format!("{:.1} min", seconds / 60.0),
+        ..172_800.0 => format!("{:.1} h", seconds / 3600.0),
+        _ => format!("{:.1} days", seconds / 86_400.0),
+    };
+    format!(
+        "{} to {} ({length})",
+        from.strftime("%F %T"),
+        to.strftime(if from.date() == to.date() { "%T" } else { "%F %T" })
+    )
+}
+
+/// What was measured, when, and what is missing from it. Ends in a newline.
+pub fn summary(summary: &Summary) -> String {
+    let mut text = format!(
+        "{}: {} in {} samples",
+        text::printable(&summary.event),
+        value(summary.total, summary.value_unit),
+        summary.samples
+    );
+    if let Some((start, end)) = summary.start.zip(summary.end) {
+        text += &format!(", {}", span(start, end));
+    }
+    if summary.lost_samples > 0 {
+        text += &format!(", {} samples lost", summary.lost_samples);
+    }
+    for gap in summary.gaps.iter().take(MAX_GAPS) {
+        text += &format!("\ngap: nothing was recorded from {}", span(gap.start, gap.end));
+    }
+    if summary.gaps.len() > MAX_GAPS {
+        text += &format!("\ngap: and {} more, which --json lists", summary.gaps.len() - MAX_GAPS);
+    }
+    text + "\n"
+}
+
+fn more(count: usize, what: &str) -> String {
+    if count == 0 {
+        String::new()
+    } else {
+        format!("... and {count} more {what} (--limit 0 shows all)\n")
+    }
+}

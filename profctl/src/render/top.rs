@@ -1,0 +1,59 @@
+//! Hotspots as a table.
+
+use profiler_analysis::query::top::{Grouping, Row, Top};
+
+use super::{more, percent, summary, table::table, value};
+
+/// A function's name with its mark.
+pub fn marked(row: &Row) -> String {
+    match (row.inlined, row.partly_inlined) {
+        (true, true) => format!("{} (partly inlined)", row.name),
+        (true, false) => format!("{} (inlined)", row.name),
+        _ => row.name.clone(),
+    }
+}
+
+/// The headings and cells that follow those of the time.
+pub fn description(by: Grouping, row: &Row) -> Vec<(&'static str, String)> {
+    let id = |id: Option<u32>| id.map_or("-".into(), |id| id.to_string());
+    let (module, name) = (("MODULE<", row.module.clone()), row.name.clone());
+    match by {
+        Grouping::Function => vec![module, ("FUNCTION<", marked(row))],
+        Grouping::Line => {
+            let line = if row.file.is_some() { name } else { "-".into() };
+            vec![module, ("LINE<", line), ("FUNCTION<", row.function.clone().unwrap_or_default())]
+        }
+        Grouping::File => vec![module, ("FILE<", name)],
+        Grouping::Module => vec![("MODULE<", name)],
+        Grouping::Thread => vec![("PID", id(row.pid)), ("TID", id(row.tid)), ("THREAD<", name)],
+        Grouping::Process => vec![("PID", id(row.pid)), ("PROCESS<", name)],
+        Grouping::Unit => vec![("UNIT<", name)],
+        Grouping::Container => vec![("CONTAINER<", name)],
+    }
+}
+
+pub fn top(top: &Top) -> String {
+    let unit = top.summary.value_unit;
+    // Whatever a process or thread does is its own, so self and total time are one.
+    let times = if top.by.is_of_code() {
+        &["SELF", "SELF%", "TOTAL", "TOTAL%"][..]
+    } else {
+        &["TOTAL", "TOTAL%"]
+    };
+    let others = description(top.by, &Row::default()).into_iter().map(|(heading, _)| heading);
+    let headings: Vec<&str> = times.iter().copied().chain(others).collect();
+    let rows = top.rows.iter().map(|row| {
+        let cells = [
+            value(row.own, unit),
+            percent(row.self_percent),
+            value(row.total, unit),
+            percent(row.total_percent),
+        ];
+        cells
+            .into_iter()
+            .take(times.len())
+            .chain(description(top.by, row).into_iter().map(|(_, cell)| cell))
+            .collect()
+    });
+    format!("{}\n{}{}", summary(&top.summary), table(&headings, rows), more(top.more_rows, "rows"))
+}

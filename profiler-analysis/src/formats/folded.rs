@@ -1,0 +1,86 @@
+//! Folded stacks: `main;solve;relax 42`, outermost frame first, with a count of samples.
+
+use std::{collections::BTreeMap, fmt::Write};
+
+use rustc_hash::FxHashMap;
+
+use super::FormatError;
+use crate::{
+    Profile,
+    profile::{
+        Labels, LocationId, Meta, Module, ProfileBuilder, Sample, StackId, Truncation, Unit,
+    },
+    query::View,
+    text::printable,
+};
+
+const SAMPLE_TYPE: &str = "samples";
+
+pub fn write(view: &View) -> Vec<u8> {
+    // Time is written as samples, as flame graph tools expect; bytes and counts as they are.
+    let counts_samples = view.profile.meta.unit == Unit::Nanoseconds;
+    let mut by_stack: FxHashMap<StackId, i64> = FxHashMap::default();
+    for sample in view.profile.samples() {
+        let value = if counts_samples { sample.count as i64 } else { sample.value };
+        let sum = by_stack.entry(sample.stack).or_default();
+        *sum = sum.saturating_add(value);
+    }
+    let mut lines: BTreeMap<String, i64> = BTreeMap::new();
+    for (stack, value) in by_stack {
+        let names = view.names(stack).into_iter().map(|name| printable(name).replace(';', ":"));
+        let line = names.reduce(|line, name| line + ";" + &name);
+        let sum = lines.entry(line.unwrap_or_else(|| "[no stack]".into())).or_default();
+        *sum = sum.saturating_add(value);
+    }
+    let mut text = String::new();
+    for (line, value) in lines {
+        _ = writeln!(text, "{line} {value}");
+    }
+    text.into_bytes()
+}
+
+pub fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, FormatError> {
+    if let Some(wanted) = sample_type.filter(|wanted| *wanted != SAMPLE_TYPE) {
+        let available = vec![SAMPLE_TYPE.into()];
+        return Err(FormatError::NoSuchSampleType { wanted: wanted.into(), available });
+    }
+    let text = String::from_utf8_lossy(bytes);
+    let mut builder = ProfileBuilder::default();
+    let labels = builder.labels(Labels::default());
+    let mut locations: FxHashMap<&str, LocationId> = FxHashMap::default();
+    let mut is_empty = true;
+    for (index, line) in text.lines().flat_map(|line| line.split('\r')).enumerate() {
+        // Concatenated files have a byte order mark in the middle.
+        let line = line.trim_start_matches('\u{feff}').trim();
+        if line.is_empty() || line.starts_with('#') {
+            continue;
+        }
+        let (frames, count) =
+            split_count(line).map_err(|cause| FormatError::BadLine { line: index + 1, cause })?;
+        let mut stack = StackId::EMPTY;
+        for name in frames.split(';').map(str::trim).filter(|name| !name.is_empty()) {
+            let location =
+                *locations.entry(name).or_insert_with(|| match Truncation::from_frame_name(name) {
+                    Some(_) => builder.marker(name),
+                    None => builder.named_location(Module::default(), name),
+                });
+            stack = builder.stack(stack, location);
+        }
+        builder.sample(Sample { stack, labels, count: count.unsigned_abs(), value: count });
+        is_empty = false;
+    }
+    if is_empty {
+        return Err(FormatError::Empty);
+    }
+    builder.finish(Meta::new(SAMPLE_TYPE, Unit::Count)).ok_or(FormatError::Overflow)
+}
+
+fn split_count(line: &str) -> Result<(&str, i64), String> {
+    let excerpt = |text: &str| text.chars().take(40).collect::<String>();
+    let (frames, count) = line.rsplit_once(char::is_whitespace).unwrap_or(("", line));
+    // `1.000` could be one or a thousand.
+    match count.strip_suffix(".0").unwrap_or(count).parse() {
+        Ok(count) => Ok((frames, count)),
+        Err(_) => Err(format!("it ends in {:?}, not in a whole number", excerpt(count))),
+    }
+}

@@ -1,0 +1,14 @@
+//! The [`Profile`] model, the queries on it and its file formats.
+//!
+//! Nothing here touches the kernel, a socket or a database, so a query gives the same answer on
+//! the daemon's history as on a file.
+#![forbid(unsafe_code)]
+
+pub mod formats;
+pub mod names;
+pub mod profile;
+pub mod query;
+pub mod text;
+pub mod time;
+
+pub use profile::Profile;

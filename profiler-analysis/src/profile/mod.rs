@@ -1,0 +1,260 @@
+//! What was sampled: stacks, who ran them, and for how long.
+
+mod builder;
+mod labels;
+mod truncation;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    builder::ProfileBuilder,
+    labels::{Labels, ProcessStart},
+    truncation::Truncation,
+};
+use crate::time::Span;
+
+macro_rules! index_type {
+    ($($name:ident),*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+        pub struct $name(pub u32);
+
+        impl $name {
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    )*};
+}
+index_type!(ModuleId, FunctionId, LocationId, StackId, LabelsId);
+
+impl StackId {
+    /// The stack with no frames, which is the parent of every outermost frame.
+    pub const EMPTY: Self = Self(0);
+}
+
+/// A profile. Only a [`ProfileBuilder`] makes one, so every ID in it is valid.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub meta: Meta,
+    pub(crate) modules: Vec<Module>,
+    pub(crate) functions: Vec<Function>,
+    pub(crate) locations: Vec<Location>,
+    /// A tree in which a parent precedes its children. Entry 0 stands for [`StackId::EMPTY`].
+    pub(crate) stacks: Vec<StackNode>,
+    pub(crate) labels: Vec<Labels>,
+    pub(crate) samples: Vec<Sample>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Meta {
+    /// What the values measure, such as `cpu`.
+    pub event: String,
+    pub unit: Unit,
+    /// From the first to the last moment covered, if known.
+    pub span: Option<Span>,
+    /// The parts of the requested time in which nothing was recorded.
+    pub gaps: Vec<Span>,
+    /// The nominal value of one sample, or 0.
+    pub period: i64,
+    pub lost_samples: u64,
+}
+
+impl Meta {
+    pub fn cpu() -> Self {
+        Self::new("cpu", Unit::Nanoseconds)
+    }
+
+    pub fn new(event: &str, unit: Unit) -> Self {
+        Self { event: event.into(), unit, span: None, gaps: Vec::new(), period: 0, lost_samples: 0 }
+    }
+}
+
+/// The unit of [`Sample::value`]. Answers give nanoseconds as seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unit {
+    #[serde(rename = "seconds")]
+    Nanoseconds,
+    Count,
+    Bytes,
+}
+
+impl Unit {
+    /// A value as answers give it.
+    pub fn present(self, value: i64) -> f64 {
+        if self == Self::Nanoseconds { value as f64 / 1e9 } else { value as f64 }
+    }
+}
+
+/// History stores these by position: add new ones at the end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FrameKind {
+    #[default]
+    Native,
+    Kernel,
+    Interpreted,
+    Jit,
+    /// Not code, but a note such as `[truncated: REASON]`.
+    Marker,
+}
+
+/// A binary, or a part of the kernel.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Module {
+    /// As the process saw it. Empty if unknown.
+    pub path: String,
+    pub kind: FrameKind,
+    /// In hexadecimal; empty if there is none.
+    pub build_id: String,
+    /// The BLAKE3 hash of the file in hexadecimal; empty if unknown.
+    pub content_hash: String,
+    pub code: CodeRange,
+    /// Why names or lines are missing, if more is known than that they are.
+    pub problem: Option<Problem>,
+}
+
+impl Module {
+    pub fn named(path: &str, kind: FrameKind) -> Self {
+        Self { path: path.into(), kind, ..Self::default() }
+    }
+
+    /// The file's name without its folder.
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+/// The addresses that a module's code occupies, and where the first of them is in its file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CodeRange {
+    pub start: u64,
+    pub end: u64,
+    pub file_offset: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Problem {
+    pub kind: ProblemKind,
+    pub detail: String,
+}
+
+/// History stores these by position: add new ones at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProblemKind {
+    /// The binary could not be opened or is not valid ELF.
+    Unreadable,
+    /// A debug file was found and not used.
+    DebugFileRefused,
+    /// The debug information refers to a file that was not found.
+    DebugFileMissing,
+    /// The debug information is damaged, or too large for the helper's memory or time.
+    DebugInfoUnusable,
+    KernelAddressesHidden,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Function {
+    /// As the toolchain spelled it, so possibly mangled.
+    pub name: String,
+    /// Empty if unknown.
+    pub file: String,
+    /// The line of its declaration, or 0.
+    pub start_line: u32,
+}
+
+/// One instruction, and the source that it came from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    pub module: ModuleId,
+    /// As the ELF file numbers it. For a caller, it lies within the call instruction.
+    pub address: u64,
+    /// Where the enclosing function begins; `address` if that is unknown.
+    pub entry: u64,
+    /// Innermost first; all but the last are inlined. Empty if the function has no name.
+    pub lines: Vec<Line>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Line {
+    pub function: FunctionId,
+    /// 0 if unknown.
+    pub line: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StackNode {
+    pub parent: StackId,
+    pub location: LocationId,
+}
+
+/// All observations of one stack under one set of labels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    pub stack: StackId,
+    pub labels: LabelsId,
+    pub count: u64,
+    pub value: i64,
+}
+
+impl Profile {
+    pub fn module(&self, id: ModuleId) -> &Module {
+        &self.modules[id.index()]
+    }
+
+    pub fn function(&self, id: FunctionId) -> &Function {
+        &self.functions[id.index()]
+    }
+
+    pub fn location(&self, id: LocationId) -> &Location {
+        &self.locations[id.index()]
+    }
+
+    pub fn labels(&self, id: LabelsId) -> &Labels {
+        &self.labels[id.index()]
+    }
+
+    pub fn samples(&self) -> &[Sample] {
+        &self.samples
+    }
+
+    pub fn sample_count(&self) -> u64 {
+        self.samples.iter().fold(0, |sum, sample| sum.saturating_add(sample.count))
+    }
+
+    pub fn total(&self) -> i64 {
+        self.samples.iter().map(|sample| sample.value).sum()
+    }
+
+    /// The locations of a stack, innermost first.
+    pub fn frames(&self, mut stack: StackId) -> impl Iterator<Item = LocationId> + '_ {
+        std::iter::from_fn(move || {
+            let node = self.stacks.get(stack.index()).filter(|_| stack != StackId::EMPTY)?;
+            stack = node.parent;
+            Some(node.location)
+        })
+    }
+
+    /// Computes a value for every stack from that of its parent and its innermost location.
+    pub(crate) fn fold_stacks<T: Copy>(
+        &self,
+        empty: T,
+        step: impl Fn(T, LocationId) -> T,
+    ) -> Vec<T> {
+        let mut values = Vec::with_capacity(self.stacks.len());
+        values.push(empty);
+        for node in &self.stacks[1..] {
+            values.push(step(values[node.parent.index()], node.location));
+        }
+        values
+    }
+
+    /// What a function without a name is called: `libfoo.so+0x1a2b0`.
+    pub fn placeholder(&self, location: &Location) -> String {
+        match self.module(location.module).name() {
+            "" => format!("{:#x}", location.entry),
+            module => format!("{module}+{:#x}", location.entry),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! The cause and the remedy of each problem that a profile can have.
+
+use serde::{Deserialize, Serialize};
+
+use crate::profile::{FrameKind, Module, ProblemKind, Truncation};
+
+const SYSTEM_FOLDERS: [&str; 7] =
+    ["/usr/bin/", "/usr/sbin/", "/usr/lib/", "/usr/lib64/", "/usr/libexec/", "/lib/", "/bin/"];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Advice {
+    /// A stable name for the kind of problem.
+    pub code: String,
+    /// Empty if the problem is no one module's.
+    pub module: String,
+    /// The value of the stacks that show the problem.
+    pub affected: f64,
+    pub affected_percent: f64,
+    pub cause: String,
+    pub remedy: String,
+}
+
+impl Advice {
+    fn new(code: &str, module: Option<&Module>, cause: String, remedy: &str) -> Self {
+        let module = module.map_or("", Module::name).into();
+        Self {
+            code: code.into(),
+            module,
+            affected: 0.0,
+            affected_percent: 0.0,
+            cause,
+            remedy: remedy.into(),
+        }
+    }
+
+    pub(super) fn affecting(self, (affected, affected_percent): (f64, f64)) -> Self {
+        Self { affected, affected_percent, ..self }
+    }
+}
+
+pub(super) fn for_truncation(reason: Truncation, module: Option<&Module>) -> Advice {
+    let is_jit = module.is_some_and(|module| module.kind == FrameKind::Jit);
+    let (code, cause, remedy) = match reason {
+        Truncation::NoUnwindInfo if is_jit => (
+            "no_unwind_info",
+            "generated code keeps no frame pointer",
+            "start the runtime with frame pointers, such as Java's -XX:+PreserveFramePointer",
+        ),
+        Truncation::NoUnwindInfo => (
+            "no_unwind_info",
+            "the code has neither unwind information nor a frame pointer",
+            "compile it with -fasynchronous-unwind-tables or -fno-omit-frame-pointer; give \
+             assembly .cfi directives",
+        ),
+        Truncation::BadUnwindInfo => (
+            "bad_unwind_info",
+            "its unwind information leads nowhere, as when assembly changes the stack without \
+             saying so",
+            "correct the .cfi directives of the outermost function shown",
+        ),
+        Truncation::StackNotCopied => (
+            "stack_not_copied",
+            "the callers lie beyond the 512 KiB that are copied, behind more than 6 huge frames, \
+             or in swap",
+            "profile for longer, as the copy adapts to huge frames; otherwise move large local \
+             arrays to the heap (gfortran: -fmax-stack-var-size=32768)",
+        ),
+        Truncation::TooDeep => (
+            "too_deep",
+            "the stack is more than 4096 frames deep",
+            "nothing is needed for self time; total time misses the outermost callers",
+        ),
+        Truncation::UnknownMapping => (
+            "unknown_mapping",
+            "the code is at an address that no known mapping covers",
+            "if `profctl status` shows lost process events, lower --frequency; otherwise the \
+             outermost function shown has wrong unwind information",
+        ),
+        Truncation::BinaryUnreadable => (
+            "binary_unreadable",
+            "the binary could not be read in time",
+            "keep the file on a local disk until the process has been sampled",
+        ),
+        Truncation::Process32Bit => (
+            "32_bit_process",
+            "the callers in a 32-bit process are not unwound",
+            "build it for x86-64",
+        ),
+        Truncation::BufferFull => (
+            "buffer_full",
+            "samples came faster than they were unwound, so their stacks were left out",
+            "lower --frequency, or give the profiler more CPU time",
+        ),
+    };
+    Advice::new(code, module, format!("stacks are cut short: {cause}"), remedy)
+}
+
+pub(super) fn for_symbols(module: &Module, lacks_names: bool) -> Advice {
+    let advice =
+        |code: &str, cause: String, remedy: &str| Advice::new(code, Some(module), cause, remedy);
+    if let Some(problem) = &module.problem {
+        let (code, remedy) = match problem.kind {
+            ProblemKind::Unreadable => {
+                ("binary_unreadable", "reinstall or rebuild it, and keep it in place while it runs")
+            }
+            ProblemKind::DebugFileRefused => (
+                "debug_file_refused",
+                "install the debug file of this very build, as a regular file that belongs to \
+                 root or to the binary's owner",
+            ),
+            ProblemKind::DebugFileMissing => (
+                "debug_file_missing",
+                "put it back, or name its folder in `symbols.debug_dirs` or --debug-dir",
+            ),
+            ProblemKind::DebugInfoUnusable => (
+                "debug_info_unusable",
+                "raise `symbols.memory_limit`, or rebuild it; -g1 gives lines and inlined \
+                 functions at a fraction of the size",
+            ),
+            ProblemKind::KernelAddressesHidden => (
+                "kernel_addresses_hidden",
+                "set the sysctl kernel.kptr_restrict to 1, and give the profiler CAP_SYSLOG",
+            ),
+        };
+        return advice(code, problem.detail.clone(), remedy);
+    }
+    match module.kind {
+        FrameKind::Kernel => {
+            let cause = "/proc/kallsyms does not list this code".into();
+            return advice("no_names", cause, "set the sysctl net.core.bpf_jit_kallsyms to 1");
+        }
+        FrameKind::Jit => {
+            let cause = "this code was generated at run time, and no file describes it".into();
+            return advice("no_names", cause, "its callers show which part of the program ran it");
+        }
+        _ => {}
+    }
+    let remedy = if SYSTEM_FOLDERS.iter().any(|folder| module.path.starts_with(folder)) {
+        let package = match module.name() {
+            "libc.so.6" | "libm.so.6" | "ld-linux-x86-64.so.2" => "libc6-dbg".into(),
+            name => format!("the -dbgsym of the package that `dpkg -S {name}` names"),
+        };
+        format!(
+            "install its debug package (Debian: {package}; Fedora: dnf debuginfo-install), or \
+             set `symbols.debuginfod_urls`"
+        )
+    } else {
+        "compile it with -g (Rust: debug = 1) and do not strip it, or name the folder of its \
+         debug file in `symbols.debug_dirs` or --debug-dir"
+            .into()
+    };
+    if lacks_names {
+        advice("no_names", "functions have no names: the binary is stripped".into(), &remedy)
+    } else {
+        let cause = "lines and inlined functions are missing: there is no debug information";
+        advice("no_debug_info", cause.into(), &remedy)
+    }
+}
+
+pub(super) fn for_lost_samples(lost: u64) -> Advice {
+    let cause = format!("{lost} samples were lost because the profiler fell behind");
+    Advice::new(
+        "lost_samples",
+        None,
+        cause,
+        "lower --frequency, or give the profiler more CPU time",
+    )
+}

@@ -1,0 +1,176 @@
+//! Records and settings that cross the kernel boundary.
+//!
+//! A sample travels through one ring buffer as any number of [`StackChunk`]s, then a [`Sample`]
+//! that completes them. A [`CgroupName`] precedes the first sample of a process.
+#![no_std]
+
+pub mod x86_64;
+
+use bytemuck::{Pod, Zeroable};
+pub use x86_64::{PAGE_SIZE, RED_ZONE, UserRegisters};
+
+/// A live stack of at most this many bytes is always copied whole.
+pub const SMALL_STACK: u64 = 128 << 10;
+/// The most bytes that are copied from the stack pointer upwards.
+pub const MAX_HEAD: u64 = 512 << 10;
+/// The size of each further piece of a stack: its far end, and the windows of a [`StackHint`].
+pub const WINDOW: u64 = 32 << 10;
+pub const MAX_WINDOWS: usize = 6;
+/// The kernel's default for `kernel.perf_event_max_stack`.
+pub const MAX_KERNEL_FRAMES: usize = 127;
+pub const MAX_RINGS: u32 = 64;
+pub const MAX_HINTS: u32 = 2048;
+pub const CGROUP_LEVELS: usize = 12;
+pub const CGROUP_NAME_LEN: usize = 160;
+
+/// The first field of every record.
+pub mod record_kind {
+    pub const SAMPLE: u32 = 1;
+    pub const STACK_CHUNK: u32 = 2;
+    pub const CGROUP_NAME: u32 = 3;
+}
+
+/// The bits of [`Sample::flags`].
+pub mod sample_flag {
+    /// A kernel thread, or a process that has no user stack in the middle of `exec` or `exit`.
+    pub const NO_USER_STACK: u32 = 1 << 0;
+    /// The ring buffer had no room for the stack.
+    pub const STACK_DROPPED: u32 = 1 << 1;
+    /// The process is setuid or not dumpable, so its own user may not inspect it.
+    pub const PRIVATE: u32 = 1 << 2;
+    /// The stack is large or of unknown extent, so a [`StackHint`](crate::StackHint) would apply.
+    pub const PARTIAL_STACK: u32 = 1 << 3;
+}
+
+/// The indices of the per-CPU counters.
+pub mod counter {
+    /// Samples of tasks in scope.
+    pub const TAKEN: u32 = 0;
+    /// Samples for which the ring buffer had no room at all.
+    pub const LOST: u32 = 1;
+    pub const COUNT: u32 = 2;
+}
+
+/// Byte offsets into the running kernel's structures, read from its BTF.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Offsets {
+    pub task_flags: u32,
+    pub task_mm: u32,
+    pub task_leader: u32,
+    pub task_thread_pid: u32,
+    pub task_start_time: u32,
+    pub task_comm: u32,
+    pub task_cred: u32,
+    pub task_cgroups: u32,
+    pub task_thread_pointer: u32,
+    pub task_altstack_start: u32,
+    pub task_altstack_size: u32,
+    /// The pointer in `task_struct` to the structure that holds dumpability.
+    pub task_dumpable_holder: u32,
+    /// The word in that structure whose low two bits are the dumpability.
+    pub holder_dumpable: u32,
+    pub mm_start_code: u32,
+    pub mm_start_stack: u32,
+    pub cred_uid: u32,
+    pub cred_euid: u32,
+    pub cred_suid: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub pid_namespace_inode: u32,
+    pub css_set_default: u32,
+    /// The cgroup v1 controllers that stand in when a task is in v2's root; 0 if absent.
+    pub css_set_controllers: [u32; 2],
+    pub css_cgroup: u32,
+    pub cgroup_node: u32,
+    pub node_id: u32,
+    pub node_parent: u32,
+    pub node_name: u32,
+    pub padding: u32,
+}
+
+/// Fixed when the program is loaded.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Settings {
+    /// Processes older than this, in nanoseconds since boot, are out of scope.
+    pub started_after: u64,
+    /// The inode of the PID namespace that is in scope.
+    pub pid_namespace: u32,
+    /// If not 0, the only process in scope.
+    pub only_pid: u32,
+    pub ring_count: u32,
+    pub ring_bytes: u32,
+    pub offsets: Offsets,
+}
+
+/// Which parts of one thread's large stack are worth copying, as learned by the unwinder.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct StackHint {
+    /// Bytes to copy from the stack pointer upwards.
+    pub head: u64,
+    /// Where Go keeps the current goroutine, relative to the thread pointer; 0 for the usual place.
+    pub goroutine_slot: i64,
+    /// The start addresses of further [`WINDOW`]s; 0 marks an unused one.
+    pub windows: [u64; MAX_WINDOWS],
+}
+
+/// The goroutine that a Go thread is running or working for. All zero in other programs.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Goroutine {
+    pub stack_low: u64,
+    pub stack_high: u64,
+    /// Where it stopped, if the thread is on the system stack.
+    pub saved_sp: u64,
+    pub saved_pc: u64,
+}
+
+/// One timer tick. Its kernel stack follows, innermost frame first, to the end of the record.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Sample {
+    pub kind: u32,
+    pub cpu: u32,
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub time: u64,
+    /// The nanoseconds of CPU time that this sample stands for.
+    pub weight: u64,
+    /// When the process started, in nanoseconds since boot.
+    pub start_time: u64,
+    pub cgroup: u64,
+    /// Where the thread's own stack ends, or 0 if that is unknown.
+    pub stack_end: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub uid: u32,
+    pub flags: u32,
+    pub process_name: [u8; 16],
+    pub thread_name: [u8; 16],
+    pub goroutine: Goroutine,
+    pub registers: UserRegisters,
+}
+
+/// A piece of one page of a user stack. `len` bytes follow, then padding.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct StackChunk {
+    pub kind: u32,
+    pub cpu: u32,
+    /// The time of the sample that it belongs to.
+    pub time: u64,
+    pub address: u64,
+    pub len: u64,
+}
+
+/// The path of a cgroup, innermost level first, each level ended by a zero byte.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct CgroupName {
+    pub kind: u32,
+    pub levels: u32,
+    /// As in [`Sample::cgroup`].
+    pub id: u64,
+    pub names: [[u8; CGROUP_NAME_LEN]; CGROUP_LEVELS],
+}

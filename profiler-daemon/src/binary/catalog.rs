@@ -1,0 +1,381 @@
+//! Finds the binary behind each mapping, without ever waiting for a file.
+//!
+//! A process's files are opened when it is first sampled, and stay open for as long as it lives,
+//! when it pins their mounts anyway. A binary is read when a stack first passes through it.
+
+use std::{
+    cell::{Cell, OnceCell, RefCell},
+    io,
+    path::Path,
+    rc::{Rc, Weak},
+    sync::Arc,
+};
+
+use profiler_analysis::profile::{FrameKind, Problem, ProblemKind};
+use rustc_hash::FxHashMap;
+
+use super::{
+    OpenFile, Workers,
+    elf::ElfError,
+    load::{Identity, load},
+    open::{Root, Version, without_deleted_suffix},
+};
+use crate::{
+    process::{AddressSpace, FileId, Region},
+    sample::{Module, ModuleInfo, Naming},
+    sys,
+    unwind::UnwindInfo,
+};
+
+const MAX_OPEN_FILES: usize = 8192;
+const MAX_BINARIES: usize = 8192;
+/// The most unwind information kept of binaries that have not been sampled in the last seconds.
+const UNWIND_BUDGET: usize = 24 << 20;
+const UNWIND_LIMIT: usize = 192 << 20;
+/// With a mapping that a stack needs, this many others of the process are opened.
+const OPEN_AHEAD: usize = 256;
+const RETRY_NANOS: u64 = 2_000_000_000;
+const RECENT_NANOS: u64 = 5_000_000_000;
+const STALE_NANOS: u64 = 600_000_000_000;
+/// A device that has not answered for this long gets no more work until it does.
+const HUNG_NANOS: u64 = 10_000_000_000;
+
+/// One act of mapping a file.
+pub struct MappedFile {
+    pub region: Region,
+    pub mapped_at: u64,
+    state: RefCell<State>,
+}
+
+#[derive(Clone)]
+enum State {
+    Unopened,
+    Opening,
+    Open(Rc<File>),
+    /// Another process that shares the mapping may have more luck later.
+    Failed {
+        module: Arc<Module>,
+        at: u64,
+    },
+}
+
+/// A file, as seen under one path and mount.
+struct File {
+    handle: Arc<OpenFile>,
+    path: String,
+    binary: Rc<Binary>,
+    module: OnceCell<Arc<Module>>,
+}
+
+/// One version of a file's contents.
+#[derive(Default)]
+struct Binary {
+    identity: OnceCell<Result<Rc<Identity>, ElfError>>,
+    unwind: RefCell<Option<Rc<UnwindInfo>>>,
+    loading: Cell<bool>,
+    last_used: Cell<u64>,
+}
+
+#[derive(Clone)]
+pub enum Resolved {
+    Binary {
+        module: Arc<Module>,
+        identity: Rc<Identity>,
+        unwind: Rc<UnwindInfo>,
+    },
+    /// Code that a program generated.
+    Generated(Arc<Module>),
+    Unreadable(Arc<Module>),
+    /// A worker is on it.
+    Pending,
+}
+
+/// What a worker has finished.
+pub struct Progress {
+    job: u64,
+    outcome: Outcome,
+}
+
+enum Outcome {
+    Opened(Vec<io::Result<OpenFile>>),
+    Loaded(Box<Result<(Identity, UnwindInfo), ElfError>>),
+}
+
+enum Work {
+    Open(Vec<Rc<MappedFile>>),
+    Load(Rc<Binary>),
+}
+
+struct Job {
+    work: Work,
+    device: u64,
+    since: u64,
+}
+
+pub struct Catalog {
+    workers: Workers,
+    report: Arc<dyn Fn(Progress) + Send + Sync>,
+    jobs: FxHashMap<u64, Job>,
+    next_job: u64,
+    files: FxHashMap<(u64, Version, Arc<Path>), Weak<File>>,
+    /// For a process that ended before its files could be opened, like an earlier one's were.
+    by_file_id: FxHashMap<FileId, Weak<File>>,
+    binaries: FxHashMap<Version, Rc<Binary>>,
+    vdso: Option<Rc<File>>,
+    generated: Arc<Module>,
+    now: u64,
+}
+
+impl MappedFile {
+    pub fn new(region: Region, mapped_at: u64) -> Self {
+        Self { region, mapped_at, state: RefCell::new(State::Unopened) }
+    }
+
+    /// Where an address of the process is in the file.
+    pub fn file_offset(&self, address: u64) -> u64 {
+        address.wrapping_sub(self.region.start).wrapping_add(self.region.offset)
+    }
+
+    fn is_unopened(&self) -> bool {
+        self.region.file.inode != 0 && matches!(*self.state.borrow(), State::Unopened)
+    }
+}
+
+fn display_path(path: &Path) -> String {
+    without_deleted_suffix(path).to_string_lossy().into_owned()
+}
+
+fn unreadable(path: &str, cause: &dyn std::fmt::Display) -> Arc<Module> {
+    let detail = format!("the binary cannot be read: {cause}");
+    let problem = Some(Problem { kind: ProblemKind::Unreadable, detail });
+    let info = ModuleInfo { problem, ..ModuleInfo::named(path, FrameKind::Native) };
+    Arc::new(Module { info, naming: Naming::None })
+}
+
+impl Catalog {
+    /// Workers pass their results to `report`, which must hand them to [`Catalog::complete`].
+    pub fn new(workers: Workers, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        let info = ModuleInfo::named("[jit]", FrameKind::Jit);
+        let mut catalog = Self {
+            workers,
+            report: Arc::new(report),
+            jobs: FxHashMap::default(),
+            next_job: 0,
+            files: FxHashMap::default(),
+            by_file_id: FxHashMap::default(),
+            binaries: FxHashMap::default(),
+            vdso: None,
+            generated: Arc::new(Module { info, naming: Naming::None }),
+            now: sys::monotonic_nanos(),
+        };
+        catalog.vdso =
+            OpenFile::vdso().and_then(|it| catalog.adopt(it, &Path::new("[vdso]").into())).ok();
+        catalog
+    }
+
+    /// `tid` is a thread of the process whose mappings are `space`.
+    pub fn resolve(&mut self, mapped: &Rc<MappedFile>, space: &AddressSpace, tid: u32) -> Resolved {
+        if mapped.region.file.inode == 0 {
+            return match self.vdso.clone().filter(|_| mapped.region.path.as_os_str() == "[vdso]") {
+                Some(vdso) => self.resolve_file(&vdso),
+                None => Resolved::Generated(self.generated.clone()),
+            };
+        }
+        let state = mapped.state.borrow().clone();
+        match state {
+            State::Open(file) => self.resolve_file(&file),
+            State::Opening => Resolved::Pending,
+            State::Failed { module, at } if self.now < at + RETRY_NANOS => {
+                Resolved::Unreadable(module)
+            }
+            State::Unopened | State::Failed { .. } => {
+                // The program is at the low end of the address space and its libraries at the high.
+                let ends =
+                    space.files().take(OPEN_AHEAD).chain(space.files().rev().take(OPEN_AHEAD));
+                mapped.state.replace(State::Opening);
+                let others = ends
+                    .filter(|it| it.is_unopened())
+                    .inspect(|it| _ = it.state.replace(State::Opening));
+                let mut wanted: Vec<_> = std::iter::once(mapped).chain(others).cloned().collect();
+                // One job a device, so that a hung mount holds up only its own files.
+                wanted.sort_by_key(|it| it.region.file.device);
+                for group in wanted.chunk_by(|a, b| a.region.file.device == b.region.file.device) {
+                    self.open(group, tid);
+                }
+                self.resolve(mapped, space, tid)
+            }
+        }
+    }
+
+    /// What stands in for a mapping that is still [`Resolved::Pending`] when a sample cannot wait.
+    pub fn give_up(mapped: &MappedFile) -> Arc<Module> {
+        unreadable(&display_path(&mapped.region.path), &"its file system is too slow")
+    }
+
+    fn start(
+        &mut self,
+        work: Work,
+        device: u64,
+        run: impl FnOnce() -> Outcome + Send + 'static,
+    ) -> bool {
+        let is_hung =
+            self.jobs.values().any(|job| job.device == device && job.since + HUNG_NANOS < self.now);
+        let (job, report) = (self.next_job, self.report.clone());
+        self.next_job += 1;
+        let started =
+            !is_hung && self.workers.run(move || report(Progress { job, outcome: run() }));
+        if started {
+            self.jobs.insert(job, Job { work, device, since: self.now });
+        }
+        started
+    }
+
+    fn open(&mut self, group: &[Rc<MappedFile>], tid: u32) {
+        let to_wall = sys::wall_nanos() - sys::monotonic_nanos() as i64;
+        let regions: Vec<_> =
+            group.iter().map(|it| (it.region.clone(), it.mapped_at as i64 + to_wall)).collect();
+        let device = group.first().map_or(0, |it| it.region.file.device);
+        let run = move || {
+            let root = Root::of_thread(tid);
+            let open =
+                |(region, at): &(Region, i64)| OpenFile::of_region(tid, root.as_ref(), region, *at);
+            Outcome::Opened(regions.iter().map(open).collect())
+        };
+        if !self.start(Work::Open(group.to_vec()), device, run) {
+            for mapped in group {
+                mapped.state.replace(State::Failed { module: Self::give_up(mapped), at: self.now });
+            }
+        }
+    }
+
+    fn resolve_file(&mut self, file: &Rc<File>) -> Resolved {
+        let binary = &file.binary;
+        binary.last_used.set(self.now);
+        let unwind = binary.unwind.borrow().clone();
+        match (binary.identity.get(), unwind) {
+            (Some(Ok(identity)), Some(unwind)) => {
+                let module = file.module.get_or_init(|| {
+                    let info = ModuleInfo {
+                        content_hash: Some(identity.content_hash),
+                        owner: file.handle.owner,
+                        build_id: identity.build_id.clone(),
+                        debug_link: identity.debug_link.clone(),
+                        shape: identity.shape,
+                        code: identity.layout.hull(),
+                        ..ModuleInfo::named(&file.path, FrameKind::Native)
+                    };
+                    Arc::new(Module { info, naming: Naming::File(file.handle.clone()) })
+                });
+                Resolved::Binary { module: module.clone(), identity: identity.clone(), unwind }
+            }
+            // Some runtimes write their code into a file and map it a second time to run it.
+            (Some(Err(ElfError::NotElf)), _) => Resolved::Generated(self.generated.clone()),
+            (Some(Err(ElfError::OtherMachine)), _) => {
+                let info = || ModuleInfo::named(&file.path, FrameKind::Native);
+                Resolved::Unreadable(
+                    file.module
+                        .get_or_init(|| Arc::new(Module { info: info(), naming: Naming::None }))
+                        .clone(),
+                )
+            }
+            (Some(Err(error)), _) => Resolved::Unreadable(
+                file.module.get_or_init(|| unreadable(&file.path, error)).clone(),
+            ),
+            _ if binary.loading.get() => Resolved::Pending,
+            _ => {
+                let (handle, device) = (file.handle.clone(), file.handle.version.device);
+                let run = move || Outcome::Loaded(Box::new(load(&handle)));
+                binary.loading.set(self.start(Work::Load(binary.clone()), device, run));
+                Resolved::Pending
+            }
+        }
+    }
+
+    pub fn complete(&mut self, progress: Progress) {
+        match (self.jobs.remove(&progress.job).map(|job| job.work), progress.outcome) {
+            (Some(Work::Open(group)), Outcome::Opened(results)) => {
+                for (mapped, result) in group.iter().zip(results) {
+                    let state = self.opened(&mapped.region, result);
+                    mapped.state.replace(state);
+                }
+            }
+            (Some(Work::Load(binary)), Outcome::Loaded(result)) => {
+                binary.loading.set(false);
+                let mut unwind = UnwindInfo::default();
+                let identity = result.map(|(identity, info)| {
+                    unwind = info;
+                    Rc::new(identity)
+                });
+                // If a second reading fails, names stay and unwinding falls back on frame pointers.
+                _ = binary.identity.set(identity);
+                binary.unwind.replace(Some(Rc::new(unwind)));
+            }
+            _ => {}
+        }
+    }
+
+    fn opened(&mut self, region: &Region, result: io::Result<OpenFile>) -> State {
+        let earlier = self.by_file_id.get(&region.file).and_then(Weak::upgrade);
+        match result
+            .and_then(|handle| self.adopt(handle, &region.path))
+            .or_else(|error| earlier.ok_or(error))
+        {
+            Ok(file) => {
+                if region.file.generation != 0 {
+                    self.by_file_id.insert(region.file, Rc::downgrade(&file));
+                }
+                State::Open(file)
+            }
+            Err(error) => State::Failed {
+                module: unreadable(&display_path(&region.path), &error),
+                at: self.now,
+            },
+        }
+    }
+
+    fn adopt(&mut self, handle: OpenFile, path: &Arc<Path>) -> io::Result<Rc<File>> {
+        let key = (handle.mount, handle.version, path.clone());
+        if let Some(file) = self.files.get(&key).and_then(Weak::upgrade) {
+            return Ok(file);
+        }
+        if self.files.len() >= MAX_OPEN_FILES {
+            return Err(io::Error::other(format!("{MAX_OPEN_FILES} other binaries are open")));
+        }
+        let binary = self.binaries.entry(handle.version).or_default().clone();
+        let file = Rc::new(File {
+            handle: Arc::new(handle),
+            path: display_path(path),
+            binary,
+            module: OnceCell::new(),
+        });
+        self.files.insert(key, Rc::downgrade(&file));
+        Ok(file)
+    }
+
+    /// Advances the clock, and drops the least recently used of what exceeds the limits.
+    pub fn sweep(&mut self, now: u64) {
+        self.now = now;
+        self.files.retain(|_, file| file.strong_count() > 0);
+        self.by_file_id.retain(|_, file| file.strong_count() > 0);
+        let mut newest_first: Vec<_> =
+            self.binaries.iter().map(|(version, it)| (*version, it.clone())).collect();
+        newest_first.sort_unstable_by_key(|(_, binary)| std::cmp::Reverse(binary.last_used.get()));
+        let mut kept = 0;
+        for (rank, (version, binary)) in newest_first.into_iter().enumerate() {
+            let age = now.saturating_sub(binary.last_used.get());
+            kept += binary.unwind.borrow().as_ref().map_or(0, |unwind| unwind.size());
+            if kept > UNWIND_LIMIT
+                || (kept > UNWIND_BUDGET && age > RECENT_NANOS)
+                || age > STALE_NANOS
+            {
+                binary.unwind.take();
+            }
+            // The two references are this loop's and the map's. A failure may have been passing.
+            let is_unused = Rc::strong_count(&binary) == 2;
+            if is_unused && (rank >= MAX_BINARIES || !matches!(binary.identity.get(), Some(Ok(_))))
+            {
+                self.binaries.remove(&version);
+            }
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! The kernel's side: the eBPF program, the perf events and the kernel's own symbols.
+
+pub mod btf;
+pub mod cpus;
+mod offsets;
+pub mod program;
+pub mod sideband;
+pub mod support;
+pub mod symbols;

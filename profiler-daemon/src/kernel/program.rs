@@ -1,0 +1,156 @@
+//! Loads the eBPF program and talks to its maps.
+
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd},
+};
+
+use anyhow::{Context, Result, anyhow};
+use aya::{
+    Ebpf, EbpfLoader,
+    maps::{Array, ArrayOfMaps, HashMap, Map, MapData, PerCpuArray, RingBuf},
+    programs::{PerfEvent, ProgramError, ProgramFd},
+};
+use aya_log::EbpfLogger;
+use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
+use profiler_common::{MAX_RINGS, Settings, StackHint, counter};
+
+use super::support::{self, Unsupported};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/profiler.bpf.o");
+
+const CPUS_PER_RING: u32 = 16;
+/// Room for a few stacks of the largest size.
+const MIN_RING_BYTES: u64 = 4 << 20;
+const MAX_RING_BYTES: u64 = 64 << 20;
+/// A ring holds half a second of samples of this size.
+const TYPICAL_SAMPLE_BYTES: u64 = 16 << 10;
+
+type HintBytes = [u8; size_of::<StackHint>()];
+
+/// Which processes of the PID namespace the kernel samples.
+#[derive(Clone, Copy, Default)]
+pub struct Filter {
+    pub only_pid: u32,
+    pub started_after: u64,
+}
+
+pub struct Program {
+    fd: ProgramFd,
+    pub rings: Vec<RingBuf<MapData>>,
+    hints: HashMap<MapData, u32, HintBytes>,
+    counters: PerCpuArray<MapData, u64>,
+    seen: Array<MapData, u64>,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
+    /// The kernel empties an array of maps when its last descriptor is closed.
+    _ring_array: ArrayOfMaps<MapData, MapData>,
+    _ebpf: Ebpf,
+}
+
+impl Program {
+    pub fn load(filter: Filter, frequency: u32) -> Result<Self> {
+        let cpus = aya::util::nr_cpus()
+            .map_err(|(path, error)| anyhow!("cannot read {path}: {error}"))?
+            as u32;
+        let ring_count = cpus.div_ceil(CPUS_PER_RING).min(MAX_RINGS);
+        let wanted = u64::from(cpus.div_ceil(ring_count) * frequency) * TYPICAL_SAMPLE_BYTES / 2;
+        let ring_bytes = wanted.next_power_of_two().clamp(MIN_RING_BYTES, MAX_RING_BYTES) as u32;
+        let settings = Settings {
+            started_after: filter.started_after,
+            only_pid: filter.only_pid,
+            offsets: support::read_offsets()?,
+            pid_namespace: support::pid_namespace()?,
+            ring_count,
+            ring_bytes,
+        };
+        let mut ebpf = EbpfLoader::new()
+            .btf(None)
+            .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
+            .load(OBJECT)
+            .map_err(|error| explain(error.into()))?;
+        let logger = EbpfLogger::init(&mut ebpf).ok();
+
+        let mut take = |name: &str| ebpf.take_map(name).with_context(|| format!("no map {name}"));
+        let (hints, counters) = (take("HINTS")?.try_into()?, take("COUNTERS")?.try_into()?);
+        let seen = take("SEEN")?.try_into()?;
+        let mut ring_array: ArrayOfMaps<MapData, MapData> = take("RINGS")?.try_into()?;
+        let mut rings = Vec::new();
+        for index in 0..ring_count {
+            let shape =
+                aya_obj::Map::new_from_params(BPF_MAP_TYPE_RINGBUF as u32, 0, 0, ring_bytes, 0);
+            let ring =
+                MapData::create(shape, "samples", None).map_err(|error| explain(error.into()))?;
+            ring_array.set(index, &ring, 0)?;
+            rings.push(Map::RingBuf(ring).try_into()?);
+        }
+
+        let program: &mut PerfEvent =
+            ebpf.program_mut("sample").context("no program")?.try_into()?;
+        program.load().map_err(explain_rejection)?;
+        let fd = program.fd()?.try_clone()?;
+        Ok(Self { fd, rings, hints, counters, seen, logger, _ring_array: ring_array, _ebpf: ebpf })
+    }
+
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+
+    /// Passes on what the program has logged.
+    pub fn flush_log(&mut self) {
+        if let Some(logger) = &mut self.logger {
+            logger.flush();
+        }
+    }
+
+    /// The samples taken, and those of them that were lost, since loading.
+    pub fn counts(&self) -> (u64, u64) {
+        let sum = |index: u32| self.counters.get(&index, 0).map_or(0, |values| values.iter().sum());
+        (sum(counter::TAKEN), sum(counter::LOST))
+    }
+
+    /// A failure leaves the thread with the default copy, which is larger and no less correct.
+    pub fn set_hint(&mut self, tid: u32, hint: Option<&StackHint>) {
+        _ = match hint {
+            Some(hint) => self.hints.insert(tid, bytemuck::cast::<_, HintBytes>(*hint), 0),
+            None => self.hints.remove(&tid),
+        };
+    }
+
+    /// Makes the program announce every process and its cgroup again.
+    pub fn forget_processes(&mut self) {
+        for index in 0..self.seen.len() {
+            _ = self.seen.set(index, 0, 0);
+        }
+    }
+}
+
+fn explain(error: anyhow::Error) -> anyhow::Error {
+    let code = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
+    match code {
+        Some(code @ (libc::EPERM | libc::EACCES | libc::ENOSYS)) => {
+            Unsupported::Refused { call: "bpf", source: io::Error::from_raw_os_error(code) }.into()
+        }
+        _ => error.context("cannot create the eBPF maps"),
+    }
+}
+
+/// The verifier's log has thousands of lines, of which only the verdict is shown.
+fn explain_rejection(error: ProgramError) -> anyhow::Error {
+    let ProgramError::LoadError { io_error, verifier_log } = error else {
+        return explain(error.into());
+    };
+    let log = verifier_log.to_string();
+    log::debug!("the verifier said:\n{log}");
+    let is_statistics = |line: &&str| {
+        ["processed ", "verification time", "stack depth"].iter().any(|it| line.starts_with(it))
+    };
+    match log.lines().rfind(|line| !line.is_empty() && !is_statistics(line)) {
+        Some(verdict) => anyhow!(
+            "Linux {} rejected the eBPF program ({verdict}): if kernel lockdown is set to \
+             `confidentiality`, lower it; otherwise please report this, with the output of \
+             PROFILER_LOG=debug",
+            support::Release::running().name
+        ),
+        None => explain(io_error.into()),
+    }
+}

@@ -1,0 +1,249 @@
+//! What each request gets.
+
+use std::{
+    io::Write,
+    sync::{Arc, PoisonError},
+    time::Duration,
+};
+
+use http_body_util::Full;
+use hyper::{
+    Method, Request, Response, StatusCode,
+    body::{Bytes, Incoming},
+    header::{self, HeaderValue},
+};
+use jiff::{Timestamp, ZonedDateTime};
+use profiler_analysis::{
+    query::{QueryError, Question, Reply, SCHEMA_VERSION},
+    time::{Span, resolve_range},
+};
+use serde::{Deserialize, Serialize};
+
+use super::{Server, metrics, peers::Peer};
+use crate::{store::ReadError, sys, users};
+
+/// On every query's answer, if it is above 5: the percentage of samples that `doctor` has advice on.
+pub const AFFECTED_HEADER: &str = "profiler-affected-percent";
+const JSON: &str = "application/json";
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
+/// A range that ends earlier than this has all its samples on disk already.
+const SETTLED: jiff::SignedDuration = jiff::SignedDuration::from_secs(90);
+
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    pub code: String,
+    pub message: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ErrorBody {
+    pub schema_version: u32,
+    pub error: ApiError,
+}
+
+impl ApiError {
+    pub const BAD_REQUEST: &str = "bad_request";
+    pub const NO_SAMPLES: &str = "no_samples";
+
+    fn new(code: &str, message: impl ToString) -> Self {
+        Self { code: code.into(), message: message.to_string() }
+    }
+
+    pub(super) fn busy(cause: &str) -> Self {
+        Self::new("busy", format!("the daemon is busy ({cause}): try again shortly"))
+    }
+
+    pub(super) fn internal(cause: impl ToString) -> Self {
+        Self::new("internal", cause)
+    }
+
+    fn status(&self) -> StatusCode {
+        match self.code.as_str() {
+            Self::BAD_REQUEST => StatusCode::BAD_REQUEST,
+            Self::NO_SAMPLES | "no_such_route" => StatusCode::NOT_FOUND,
+            "method_not_allowed" => StatusCode::METHOD_NOT_ALLOWED,
+            "too_large" => StatusCode::UNPROCESSABLE_ENTITY,
+            "busy" => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        }
+    }
+
+    fn body(&self) -> Vec<u8> {
+        let error = Self::new(&self.code, &self.message);
+        serde_json::to_vec(&ErrorBody { schema_version: SCHEMA_VERSION, error }).unwrap_or_default()
+    }
+}
+
+impl From<QueryError> for ApiError {
+    fn from(error: QueryError) -> Self {
+        match error {
+            QueryError::Usage(message) => Self::new(Self::BAD_REQUEST, message),
+            QueryError::NoSamples(message) => Self::new(Self::NO_SAMPLES, message),
+        }
+    }
+}
+
+impl From<ReadError> for ApiError {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::TooLarge | ReadError::TooSlow => Self::new("too_large", error),
+            ReadError::Unavailable { .. } => Self::internal(error),
+        }
+    }
+}
+
+/// Answers without reading the request, and without waiting for the client.
+pub(super) fn refuse(stream: tokio::net::UnixStream, error: &ApiError) {
+    let body = error.body();
+    let head = format!(
+        "HTTP/1.1 {}\r\ncontent-type: {JSON}\r\ncontent-length: {}\r\nconnection: close\r\n\r\n",
+        error.status(),
+        body.len()
+    );
+    _ = stream
+        .into_std()
+        .and_then(|mut stream| stream.write_all(&[head.as_bytes(), &body].concat()));
+}
+
+fn response(content_type: &'static str, body: Vec<u8>) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::from(body));
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+pub(super) async fn respond(
+    server: Arc<Server>,
+    peer: Arc<Peer>,
+    request: Request<Incoming>,
+) -> Response<Full<Bytes>> {
+    route(server, peer, request).await.unwrap_or_else(|error| {
+        let mut response = response(JSON, error.body());
+        *response.status_mut() = error.status();
+        response
+    })
+}
+
+async fn route(
+    server: Arc<Server>,
+    peer: Arc<Peer>,
+    request: Request<Incoming>,
+) -> Result<Response<Full<Bytes>>, ApiError> {
+    if ![Method::GET, Method::HEAD].contains(request.method()) {
+        return Err(ApiError::new("method_not_allowed", "every route takes GET"));
+    }
+    let path = request.uri().path();
+    if let "/v1/status" | "/metrics" = path {
+        let status = tokio::task::spawn_blocking(move || server.engine.status())
+            .await
+            .map_err(ApiError::internal)?;
+        return Ok(match path {
+            "/metrics" => response(metrics::CONTENT_TYPE, metrics::render(&status).into_bytes()),
+            _ => response(JSON, serde_json::to_vec(&status).map_err(ApiError::internal)?),
+        });
+    }
+    let command = path.strip_prefix("/v1/").filter(|command| Question::is_command(command));
+    let command = command.ok_or_else(|| {
+        ApiError::new(
+            "no_such_route",
+            format!("there is no route {path}: try /v1/top or /v1/status"),
+        )
+    })?;
+    let params: Vec<(String, String)> =
+        serde_urlencoded::from_str(request.uri().query().unwrap_or_default())
+            .map_err(|error| ApiError::new(ApiError::BAD_REQUEST, error))?;
+
+    let turn = async {
+        Some((
+            peer.share.query.clone().acquire_owned().await.ok()?,
+            server.queries.clone().acquire_owned().await.ok()?,
+        ))
+    };
+    let turn = tokio::time::timeout(QUEUE_TIMEOUT, turn)
+        .await
+        .ok()
+        .flatten()
+        .ok_or_else(|| ApiError::busy("too many queries are waiting"))?;
+    let (command, only_user, worker) = (command.to_owned(), peer.only_user, server.clone());
+    let reply = tokio::task::spawn_blocking(move || {
+        let reply = answer(&worker, Question::from_params(&command, &params)?, only_user);
+        sys::release_free_memory();
+        drop(turn);
+        reply
+    });
+    let Reply { content_type, summary, body } = reply.await.map_err(ApiError::internal)??;
+
+    // Small answers fit the socket's own buffer, so no client can keep another from getting those.
+    let kibibytes = (body.len() >> 10).saturating_sub(128).min(super::UNREAD_KIB) as u32;
+    let unread = server
+        .unread
+        .clone()
+        .try_acquire_many_owned(kibibytes)
+        .map_err(|_| ApiError::busy("other answers have not been read"))?;
+    *peer.unread.lock().unwrap_or_else(PoisonError::into_inner) = Some(unread);
+    let mut response = response(content_type, body);
+    if let Some(percent) = summary.notable_affected_percent() {
+        response.headers_mut().insert(AFFECTED_HEADER, (percent.round() as u64).into());
+    }
+    Ok(response)
+}
+
+fn answer(
+    server: &Server,
+    mut question: Question,
+    only_user: Option<u32>,
+) -> Result<Reply, ApiError> {
+    let bad_request = |cause: String| ApiError::new(ApiError::BAD_REQUEST, cause);
+    users::resolve(&mut question.query_mut().selection).map_err(bad_request)?;
+    let selection = &question.query().selection;
+    if let Some(other) = selection.sample_type.as_ref().filter(|it| *it != "cpu") {
+        return Err(bad_request(format!("history has the sample type cpu, not {other:?}")));
+    }
+    let now = ZonedDateTime::now();
+    let range = resolve_range(selection.since.as_deref(), selection.until.as_deref(), &now)
+        .map_err(|error| bad_request(error.to_string()))?;
+    if now.timestamp().duration_since(range.end) < SETTLED {
+        server.sync();
+    }
+    let profile = server.engine.read(range, selection, question.detail(), only_user)?;
+    let covered = profile.meta.span;
+    question.answer(profile).map_err(|error| match error {
+        QueryError::NoSamples(cause) => ApiError::new(
+            ApiError::NO_SAMPLES,
+            explain_emptiness(server, &cause, range, covered, only_user),
+        ),
+        other => other.into(),
+    })
+}
+
+fn explain_emptiness(
+    server: &Server,
+    cause: &str,
+    range: Span,
+    covered: Option<Span>,
+    only_user: Option<u32>,
+) -> String {
+    let local = |time: Timestamp| {
+        time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T").to_string()
+    };
+    let between =
+        |start: Timestamp, end: Timestamp| format!("from {} to {}", local(start), local(end));
+    let Some(Span { start, end }) = covered else {
+        let status = server.engine.status();
+        let advice = match (status.problems.first(), status.store.start.zip(status.store.end)) {
+            (Some(problem), _) => problem.clone(),
+            (None, Some((start, end))) => format!(
+                "history reaches {}; choose a range with --since and --until",
+                between(start, end)
+            ),
+            (None, None) => "history is still empty".into(),
+        };
+        return format!("nothing was recorded {}: {advice}", between(range.start, range.end));
+    };
+    let visibility = if only_user.is_some() {
+        " among your own processes (root and the access group see all)"
+    } else {
+        ""
+    };
+    format!("{cause} {}{visibility}", between(start, end))
+}

@@ -1,0 +1,90 @@
+//! The daemon's life: starting, signals, and systemd's notifications.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    cli::Arguments,
+    config::Config,
+    engine::{self, Engine},
+    sampler::Scope,
+    server::{Listener, Server},
+};
+
+/// The sampler goes round its loop every second.
+const STUCK_AFTER: Duration = Duration::from_secs(20);
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(serve(arguments));
+    // Queries that are still running have no one left to answer.
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(arguments: &Arguments) -> Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hang_up = signal(SignalKind::hangup())?;
+    let config = arguments.load_config()?;
+    let prepared = engine::prepare(&config)?;
+    let listener = Listener::bind(&config.socket)?;
+    let engine = Engine::start(prepared, &config, Scope::All)?;
+    let server = Arc::new(Server::new(engine.handle.clone(), &config.access_group));
+    log::info!(
+        "sampling at {} Hz; history is in {}; listening on {}",
+        config.frequency.0,
+        config.data_dir.display(),
+        config.socket.display()
+    );
+    _ = sd_notify::notify(&[NotifyState::Ready]);
+
+    let mut watchdog = tokio::time::interval(
+        sd_notify::watchdog_enabled().map_or(Duration::from_secs(3600), |it| it / 3),
+    );
+    loop {
+        tokio::select! {
+            stream = listener.accept() => server.clone().admit(stream),
+            _ = hang_up.recv() => reload(arguments, &config, &engine.handle, &server),
+            _ = watchdog.tick() => if engine.handle.silent_for() < STUCK_AFTER {
+                _ = sd_notify::notify(&[NotifyState::Watchdog]);
+            },
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        }
+    }
+    _ = sd_notify::notify(&[NotifyState::Stopping]);
+    drop(listener);
+    let health = engine.handle.health.clone();
+    drop(engine);
+    let status = health.status(jiff::Timestamp::now(), Default::default());
+    log::info!(
+        "stopped: {} samples taken, {} stored, {} excluded, {} lost",
+        status.taken_samples,
+        status.summary.samples,
+        status.excluded_samples,
+        status.summary.lost_samples
+    );
+    Ok(())
+}
+
+fn reload(arguments: &Arguments, original: &Config, engine: &engine::Handle, server: &Server) {
+    let problem = match arguments.load_config() {
+        Ok(config) => {
+            engine.configure(&config);
+            server.set_access_group(&config.access_group);
+            log::info!("reloaded the configuration");
+            let needs_restart =
+                (&config.socket, &config.data_dir) != (&original.socket, &original.data_dir);
+            needs_restart
+                .then(|| "a new `socket` or `data_dir` takes effect only after a restart".into())
+        }
+        Err(error) => {
+            Some(format!("the new configuration was refused, and the old one stays: {error:#}"))
+        }
+    };
+    engine.health.report("the configuration", problem);
+}

@@ -1,0 +1,213 @@
+//! Interns the modules, labels, locations, stacks and functions of the segment being written.
+
+use std::{collections::hash_map::Entry, sync::Arc};
+
+use indexmap::IndexSet;
+use profiler_analysis::profile::{Function, FunctionId, Line};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{
+    format::{Additions, Context, FunctionList, Key, NameBlock},
+    tables::Tables,
+};
+use crate::{
+    bytes::text,
+    sample::{Frame, Module, ModuleInfo, Naming, Sample, Task},
+    symbolize::{Named, Names, Target},
+};
+
+/// Roughly what an entry of each kind takes in memory, besides its strings.
+const STACK_BYTES: usize = 24;
+const LOCATION_BYTES: usize = 48;
+const RECORD_BYTES: usize = 200;
+
+/// Locations of one module that have no names yet.
+pub struct Unnamed {
+    pub module: Arc<Module>,
+    pub locations: Vec<u32>,
+    pub targets: Vec<Target>,
+}
+
+#[derive(Default)]
+pub struct Dictionary {
+    modules: FxHashMap<ModuleInfo, u32>,
+    contexts: IndexSet<Context, FxBuildHasher>,
+    locations: FxHashMap<(u32, u64), u32>,
+    stacks: FxHashMap<(u32, u32), u32>,
+    functions: IndexSet<Function, FxBuildHasher>,
+    bytes: usize,
+    /// Shortcuts that last for one batch, while its `Arc`s keep their addresses from being reused.
+    recent_modules: FxHashMap<usize, u32>,
+    recent_tasks: FxHashMap<(Task, u64), u32>,
+    /// What has not been written yet.
+    pub additions: Additions,
+    pub names: Vec<NameBlock>,
+    /// By module.
+    pub unnamed: FxHashMap<u32, Unnamed>,
+}
+
+impl Dictionary {
+    /// Goes on with a segment that an earlier run wrote.
+    pub fn resume(tables: Tables) -> Self {
+        let records = tables.modules.len() + tables.contexts.len();
+        Self {
+            bytes: tables.stacks.len() * STACK_BYTES
+                + tables.locations.len() * LOCATION_BYTES
+                + records * RECORD_BYTES,
+            modules: tables.modules.into_iter().zip(0..).collect(),
+            contexts: tables.contexts.into_iter().collect(),
+            locations: tables.locations.iter().map(|it| (it.module, it.address)).zip(0..).collect(),
+            stacks: tables.stacks.into_iter().zip(0..).skip(1).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// The memory that it takes.
+    pub fn size(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn end_batch(&mut self) {
+        self.recent_modules.clear();
+        self.recent_tasks.clear();
+    }
+
+    pub fn key(&mut self, sample: &Sample, boot: u64) -> Key {
+        let stack = sample.frames.iter().fold(0, |parent, frame| self.stack(parent, frame));
+        Key { context: self.context(sample, boot), tid: sample.tid, stitched_parent: 0, stack }
+    }
+
+    fn context(&mut self, Sample { task, weight, .. }: &Sample, boot: u64) -> u32 {
+        *self.recent_tasks.entry((task.clone(), *weight)).or_insert_with(|| {
+            let context = Context {
+                event: "cpu".into(),
+                weight: *weight,
+                boot,
+                pid: task.pid,
+                start_time: task.start_time,
+                uid: task.uid,
+                private: task.private,
+                process: text(&task.process_name),
+                thread: text(&task.thread_name),
+                cgroup: task.cgroup.as_deref().map(String::from),
+            };
+            let (id, is_new) = self.contexts.insert_full(context.clone());
+            if is_new {
+                self.bytes += RECORD_BYTES + context.cgroup.as_ref().map_or(0, String::len);
+                self.additions.contexts.push(context);
+            }
+            id as u32
+        })
+    }
+
+    fn module(&mut self, module: &Arc<Module>) -> u32 {
+        *self.recent_modules.entry(Arc::as_ptr(module).addr()).or_insert_with(|| {
+            if let Some(id) = self.modules.get(&module.info) {
+                return *id;
+            }
+            let id = self.modules.len() as u32;
+            self.bytes += RECORD_BYTES + module.info.path.len();
+            self.modules.insert(module.info.clone(), id);
+            self.additions.modules.push(module.info.clone());
+            id
+        })
+    }
+
+    fn stack(&mut self, parent: u32, frame: &Frame) -> u32 {
+        let (module, next_location) = (self.module(&frame.module), self.locations.len() as u32);
+        let location = *self.locations.entry((module, frame.address)).or_insert(next_location);
+        let is_new_location = location == next_location;
+        if is_new_location {
+            self.add_location(module, location, frame);
+        }
+        let id = self.stacks.len() as u32 + 1;
+        match self.stacks.entry((parent, location)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                self.bytes += STACK_BYTES;
+                self.additions.stack_parents.push(id - parent);
+                self.additions.stack_locations.push(if is_new_location { 0 } else { location + 1 });
+                *new.insert(id)
+            }
+        }
+    }
+
+    fn add_location(&mut self, module: u32, location: u32, frame: &Frame) {
+        self.bytes += LOCATION_BYTES;
+        self.additions.location_modules.push(module);
+        self.additions
+            .location_entries
+            .push(frame.entry.wrapping_sub(frame.module.info.code.start));
+        self.additions.location_offsets.push(frame.address.wrapping_sub(frame.entry));
+        if !matches!(frame.module.naming, Naming::None) {
+            let new = || Unnamed {
+                module: frame.module.clone(),
+                locations: Vec::new(),
+                targets: Vec::new(),
+            };
+            let unnamed = self.unnamed.entry(module).or_insert_with(new);
+            unnamed.locations.push(location);
+            unnamed.targets.push(Target { address: frame.address, entry: frame.entry });
+        }
+    }
+
+    /// Names the locations that need no helper.
+    pub fn name_from_tables(&mut self) {
+        let ready: Vec<_> =
+            self.unnamed.extract_if(|_, it| !matches!(it.module.naming, Naming::File(_))).collect();
+        for (id, Unnamed { module, locations, targets }) in ready {
+            let mut names = Names { complete: true, ..Names::default() };
+            for target in targets {
+                let name = match &module.naming {
+                    Naming::Table(table) => table.name(target.address),
+                    Naming::Fixed(name) => Some(name.as_str()),
+                    Naming::File(_) | Naming::None => None,
+                };
+                let line = name
+                    .map(|_| Line { function: FunctionId(names.functions.len() as u32), line: 0 });
+                names.lines.push(line.into_iter().collect());
+                let name = name.map(profiler_analysis::names::without_clone_suffix);
+                names
+                    .functions
+                    .extend(name.map(|name| Function { name: name.into(), ..Function::default() }));
+            }
+            self.add_names(id, &locations, Named { names, source: 0 });
+        }
+    }
+
+    pub fn add_names(&mut self, module: u32, locations: &[u32], named: Named) {
+        let list =
+            if self.functions.is_empty() { FunctionList::Restart } else { FunctionList::Continue };
+        let mut block = NameBlock { list, ..name_block(module, locations, named) };
+        let mut ids = Vec::new();
+        for function in std::mem::take(&mut block.functions) {
+            let (id, is_new) = self.functions.insert_full(function.clone());
+            ids.push(id as u32);
+            if is_new {
+                self.bytes += RECORD_BYTES / 2 + function.name.len() + function.file.len();
+                block.functions.push(function);
+            }
+        }
+        block.line_functions.iter_mut().for_each(|function| *function = ids[*function as usize]);
+        self.names.push(block);
+    }
+}
+
+/// A block with its own list of functions.
+pub fn name_block(module: u32, locations: &[u32], Named { names, source }: Named) -> NameBlock {
+    let steps = locations.iter().scan(0, |previous, location| {
+        Some(location.wrapping_sub(std::mem::replace(previous, *location)))
+    });
+    NameBlock {
+        module,
+        source,
+        complete: names.complete,
+        problem: names.problem,
+        list: FunctionList::Private,
+        functions: names.functions,
+        locations: steps.collect(),
+        depths: names.lines.iter().map(|lines| lines.len() as u32).collect(),
+        line_functions: names.lines.iter().flatten().map(|line| line.function.0).collect(),
+        line_numbers: names.lines.iter().flatten().map(|line| line.line).collect(),
+    }
+}

@@ -1,0 +1,275 @@
+//! The thread that owns [`History`]: when it writes, asks for names, and cleans up.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::{Arc, mpsc},
+    thread::JoinHandle,
+    time::{Duration, Instant},
+};
+
+use super::{Folder, History, dictionary::Unnamed};
+use crate::{
+    config::Retention,
+    health::Health,
+    sample::{Batch, Naming},
+    symbolize::{Named, Symbolizer},
+    sys::{self, NANOS_PER_SECOND},
+    threads::spawn_essential,
+};
+
+/// Names arrive one flush after their samples, and both must be on disk within ten seconds.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(3900);
+/// With no samples, only the passing of time is to be written.
+const IDLE_FLUSH_INTERVAL: Duration = Duration::from_secs(60);
+const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(60);
+/// How long a query, and stopping, wait for names.
+const NAMING_PATIENCE: Duration = Duration::from_secs(20);
+const MAX_NAMING_JOBS: usize = 1024;
+const QUEUED_MESSAGES: usize = 16;
+/// After the wall clock has jumped forward, age is counted without the jump for this long, so
+/// that a clock which is briefly wrong does not expire history.
+const STEP_PROBATION: Duration = Duration::from_secs(3600);
+
+enum Message {
+    Batch(Batch),
+    Named { ticket: (u64, u32), locations: Vec<u32>, named: Named },
+    Sync(mpsc::Sender<()>),
+    Damaged(PathBuf, String),
+    Configure(Retention),
+    Stop,
+}
+
+#[derive(Clone)]
+pub struct StoreHandle(mpsc::SyncSender<Message>);
+
+impl StoreHandle {
+    /// See [`Sink`](crate::sampler::Sink).
+    pub fn offer(&self, batch: Batch, wait: bool) -> Option<Batch> {
+        match self.0.try_send(Message::Batch(batch)) {
+            Err(mpsc::TrySendError::Full(message)) if wait => self.0.send(message).ok().and(None),
+            Err(mpsc::TrySendError::Full(Message::Batch(batch))) => Some(batch),
+            _ => None,
+        }
+    }
+
+    /// Waits until what was offered has its names and is on disk, as far as that is possible.
+    pub fn sync(&self) {
+        let (done, wait) = mpsc::channel();
+        _ = self.0.send(Message::Sync(done));
+        _ = wait.recv_timeout(NAMING_PATIENCE + Duration::from_secs(5));
+    }
+
+    pub fn report_damage(&self, path: &Path, cause: String) {
+        _ = self.0.send(Message::Damaged(path.into(), cause));
+    }
+
+    pub fn configure(&self, retention: Retention) {
+        _ = self.0.send(Message::Configure(retention));
+    }
+}
+
+/// Dropping it writes what is left.
+pub struct Store {
+    pub handle: StoreHandle,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Store {
+    pub fn start(
+        folder: Arc<Folder>,
+        retention: Retention,
+        symbolizer: Symbolizer,
+        health: Arc<Health>,
+    ) -> io::Result<Self> {
+        let (sender, messages) = mpsc::sync_channel(QUEUED_MESSAGES);
+        let handle = StoreHandle(sender);
+        let own_handle = handle.clone();
+        let thread = spawn_essential("store", move || {
+            let boot_id =
+                std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+            let history =
+                History::open(folder, retention, boot_id.trim(), sys::wall_nanos(), health);
+            Service::new(history, symbolizer, own_handle).run(&messages);
+        })?;
+        Ok(Self { handle, thread: Some(thread) })
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        _ = self.handle.0.send(Message::Stop);
+        _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+struct Service {
+    history: History,
+    symbolizer: Symbolizer,
+    handle: StoreHandle,
+    /// Jobs are done in order, so these two say which are still out.
+    jobs_sent: usize,
+    jobs_done: usize,
+    /// Each waits for the jobs up to its number.
+    syncs: Vec<(usize, Instant, mpsc::Sender<()>)>,
+    /// A segment that is full is closed once its names have come.
+    full_since: Option<Instant>,
+    last_flush: Instant,
+    last_maintenance: Option<Instant>,
+    clock: AgeClock,
+}
+
+impl Service {
+    fn new(history: History, symbolizer: Symbolizer, handle: StoreHandle) -> Self {
+        Self {
+            history,
+            symbolizer,
+            handle,
+            jobs_sent: 0,
+            jobs_done: 0,
+            syncs: Vec::new(),
+            full_since: None,
+            last_flush: Instant::now(),
+            last_maintenance: None,
+            clock: AgeClock::new(sys::wall_nanos(), sys::boot_nanos() as i64),
+        }
+    }
+
+    fn run(mut self, messages: &mpsc::Receiver<Message>) {
+        let mut stopped: Option<Instant> = None;
+        loop {
+            match messages.recv_timeout(Duration::from_secs(2)) {
+                Ok(Message::Batch(batch)) => self.add(&batch),
+                Ok(Message::Named { ticket, locations, named }) => {
+                    self.history.add_names(ticket, &locations, named);
+                    self.jobs_done += 1;
+                }
+                Ok(Message::Sync(done)) => {
+                    self.ask_for_names(|_| true);
+                    self.syncs.push((self.jobs_sent, Instant::now(), done));
+                }
+                Ok(Message::Damaged(path, cause)) => self.history.set_aside(&path, &cause),
+                Ok(Message::Configure(retention)) => {
+                    (self.history.retention, self.last_maintenance) = (retention, None)
+                }
+                Ok(Message::Stop) => {
+                    self.ask_for_names(|_| true);
+                    self.flush();
+                    stopped = Some(Instant::now());
+                }
+                Err(_) => {}
+            }
+            let jobs_done = self.jobs_done;
+            let is_over = |last_job: usize, since: Instant| {
+                jobs_done >= last_job || since.elapsed() > NAMING_PATIENCE
+            };
+            if stopped.is_some_and(|since| is_over(self.jobs_sent, since)) {
+                self.flush();
+                return;
+            }
+            let is_segment_done =
+                self.full_since.is_some_and(|since| is_over(self.jobs_sent, since));
+            let settled: Vec<_> = self
+                .syncs
+                .extract_if(.., |(last_job, since, _)| is_over(*last_job, *since))
+                .collect();
+            if !settled.is_empty() {
+                self.flush();
+                settled.into_iter().for_each(|(_, _, done)| _ = done.send(()));
+            }
+            if is_segment_done {
+                self.full_since = None;
+                if self.flush() {
+                    self.history.begin_segment();
+                    self.maintain();
+                }
+            }
+        }
+    }
+
+    fn add(&mut self, batch: &Batch) {
+        self.history.add(batch);
+        let interval = if self.history.has_news() { FLUSH_INTERVAL } else { IDLE_FLUSH_INTERVAL };
+        let is_due = self.last_flush.elapsed() >= interval;
+        let is_full = self.history.is_segment_full(sys::wall_nanos());
+        self.ask_for_names(|it| {
+            is_due
+                || is_full
+                || matches!(&it.module.naming, Naming::File(file) if file.pins_mount())
+        });
+        if is_full {
+            self.full_since.get_or_insert_with(Instant::now);
+        }
+        let interval = MAINTENANCE_INTERVAL.min(self.history.retention.max_age.0 / 8);
+        if self.last_maintenance.is_none_or(|last| last.elapsed() >= interval) {
+            self.flush();
+            self.maintain();
+        } else if is_due {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) -> bool {
+        self.last_flush = Instant::now();
+        self.history.flush(sys::wall_nanos())
+    }
+
+    fn maintain(&mut self) {
+        self.last_maintenance = Some(Instant::now());
+        self.history.maintain(self.clock.now(sys::wall_nanos(), sys::boot_nanos() as i64));
+        sys::release_free_memory();
+    }
+
+    fn ask_for_names(&mut self, wanted: impl Fn(&Unnamed) -> bool) {
+        if self.jobs_sent - self.jobs_done >= MAX_NAMING_JOBS {
+            return;
+        }
+        for (ticket, Unnamed { module, locations, targets }) in self.history.take_unnamed(wanted) {
+            let handle = self.handle.clone();
+            self.jobs_sent += 1;
+            self.symbolizer.name(module, targets, move |named| {
+                _ = handle.0.send(Message::Named { ticket, locations, named })
+            });
+        }
+    }
+}
+
+/// The wall clock, less any forward step that it has taken lately.
+struct AgeClock {
+    /// What is added to the time since boot.
+    offset: i64,
+    stepped_at: Option<i64>,
+}
+
+impl AgeClock {
+    fn new(wall: i64, since_boot: i64) -> Self {
+        Self { offset: wall - since_boot, stepped_at: None }
+    }
+
+    fn now(&mut self, wall: i64, since_boot: i64) -> i64 {
+        let has_stepped = wall - since_boot - self.offset > 60 * NANOS_PER_SECOND;
+        if !has_stepped
+            || since_boot - *self.stepped_at.get_or_insert(since_boot)
+                > STEP_PROBATION.as_nanos() as i64
+        {
+            *self = Self::new(wall, since_boot);
+        }
+        since_boot + self.offset
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: i64 = 3600 * NANOS_PER_SECOND;
+
+    #[test]
+    fn a_forward_step_counts_only_once_it_has_lasted() {
+        let mut clock = AgeClock::new(1000 * HOUR, 0);
+        assert_eq!(clock.now(9001 * HOUR, HOUR), 1001 * HOUR);
+        assert_eq!(clock.now(1002 * HOUR, 2 * HOUR), 1002 * HOUR);
+        assert_eq!(clock.now(9003 * HOUR, 3 * HOUR), 1003 * HOUR);
+        assert_eq!(clock.now(9005 * HOUR, 5 * HOUR), 9005 * HOUR);
+    }
+}

@@ -1,0 +1,164 @@
+//! Reads DWARF for what blazesym leaves out: where functions are declared, and `.dwo` files.
+
+use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use gimli::{DwarfPackage, EndianReader, LittleEndian, Reader as _, SectionId};
+use object::elf::SHF_COMPRESSED;
+
+use super::{FindUnit, SourceFrame, declarations::Declarations};
+use crate::{binary::elf::Elf, sys::SharedBytes};
+
+/// The helper's memory limit is the real bound.
+const MAX_SECTION: u64 = 4 << 30;
+
+pub type Reader = EndianReader<LittleEndian, SharedBytes>;
+
+pub struct Dwarf {
+    context: Context<Reader>,
+    units: SplitUnits,
+    declarations: Declarations,
+}
+
+struct SplitUnits {
+    package: Option<DwarfPackage<Reader>>,
+    missing: Option<PathBuf>,
+}
+
+fn whole(bytes: SharedBytes) -> Reader {
+    EndianReader::new(bytes, LittleEndian)
+}
+
+/// A function that gives each section of `file` by its ID, or an empty one.
+fn sections(file: &SharedBytes, is_split: bool) -> impl Fn(SectionId) -> gimli::Result<Reader> {
+    move |id| {
+        let bytes: &[u8] = file;
+        // Where variables live is of no interest, and often the largest section after the main one.
+        let is_needed = !matches!(
+            id,
+            SectionId::DebugLoc
+                | SectionId::DebugLocLists
+                | SectionId::DebugMacro
+                | SectionId::DebugMacinfo
+        );
+        let name = if is_split { id.dwo_name() } else { Some(id.name()) };
+        let found =
+            Elf::parse(&bytes).ok().zip(name).filter(|_| is_needed).and_then(|(elf, name)| {
+                let section = elf.section(name)?;
+                if section.flags & u64::from(SHF_COMPRESSED) != 0 {
+                    return Some(whole(elf.section_contents(name, MAX_SECTION)?.into()));
+                }
+                let mut rest = whole(file.clone());
+                rest.skip(section.offset as usize)
+                    .and_then(|()| rest.split(section.size as usize))
+                    .ok()
+            });
+        Ok(found.unwrap_or_else(|| whole(Vec::new().into())))
+    }
+}
+
+impl Dwarf {
+    pub fn load(
+        file: SharedBytes,
+        alt: Option<SharedBytes>,
+        package: Option<SharedBytes>,
+    ) -> gimli::Result<Self> {
+        let mut dwarf = gimli::Dwarf::load(sections(&file, false))?;
+        if let Some(alt) = &alt {
+            dwarf.load_sup(sections(alt, false))?;
+        }
+        dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
+        let package = package
+            .and_then(|it| DwarfPackage::load(sections(&it, true), whole(Vec::new().into())).ok());
+        let units = SplitUnits { package, missing: None };
+        Ok(Self {
+            context: Context::from_dwarf(dwarf)?,
+            units,
+            declarations: Declarations::default(),
+        })
+    }
+
+    /// The first `.dwo` file that was needed and not found.
+    pub fn missing_unit(&self) -> Option<&Path> {
+        self.units.missing.as_deref()
+    }
+
+    /// Innermost first. A frame's name is empty if only a line table covers the address.
+    pub fn frames(
+        &mut self,
+        address: u64,
+        find_unit: FindUnit<'_>,
+    ) -> gimli::Result<Vec<SourceFrame>> {
+        let mut found = self.units.finish(self.context.find_frames(address), find_unit)?;
+        let unit = self.units.finish(self.context.find_dwarf_and_unit(address), find_unit);
+        let mut frames = Vec::new();
+        while let Some(frame) = found.next()? {
+            let declared = unit
+                .zip(frame.dw_die_offset)
+                .and_then(|(unit, offset)| self.declarations.of(unit, offset));
+            let name = frame
+                .function
+                .as_ref()
+                .and_then(|it| it.raw_name().ok())
+                .unwrap_or_default()
+                .into_owned();
+            let (start_line, qualified_name) =
+                declared.map(|it| (it.line, it.qualified_name)).unwrap_or_default();
+            frames.push(SourceFrame {
+                name: qualified_name.unwrap_or(name),
+                file: frame.location.as_ref().and_then(|at| at.file).unwrap_or_default().into(),
+                line: frame.location.and_then(|at| at.line).unwrap_or(0),
+                start_line,
+            });
+        }
+        Ok(frames)
+    }
+}
+
+impl SplitUnits {
+    fn finish<L: LookupContinuation<Buf = Reader>>(
+        &mut self,
+        mut lookup: LookupResult<L>,
+        find_unit: FindUnit<'_>,
+    ) -> L::Output {
+        loop {
+            match lookup {
+                LookupResult::Output(output) => return output,
+                #[expect(clippy::arc_with_non_send_sync, reason = "addr2line's interface")]
+                LookupResult::Load { load, continuation } => {
+                    lookup = continuation.resume(self.load(&load, find_unit).map(Arc::new))
+                }
+            }
+        }
+    }
+
+    fn load(
+        &mut self,
+        wanted: &SplitDwarfLoad<Reader>,
+        find_unit: FindUnit<'_>,
+    ) -> Option<gimli::Dwarf<Reader>> {
+        if let Some(unit) =
+            self.package.as_ref().and_then(|it| it.find_cu(wanted.dwo_id, &wanted.parent).ok()?)
+        {
+            return Some(unit);
+        }
+        let parts = [&wanted.comp_dir, &wanted.path].into_iter().flatten();
+        let path: PathBuf = parts.map(|part| OsStr::from_bytes(part.bytes())).collect();
+        let unit = find_unit(&path).and_then(|file| {
+            let mut dwarf =
+                gimli::Dwarf::load(sections(&SharedBytes::map(&file).ok()?, true)).ok()?;
+            dwarf.make_dwo(&wanted.parent);
+            let id = dwarf.unit(dwarf.units().next().ok()??).ok()?.dwo_id;
+            (id == Some(wanted.dwo_id)).then_some(dwarf)
+        });
+        if unit.is_none() {
+            self.missing.get_or_insert(path);
+        }
+        unit
+    }
+}

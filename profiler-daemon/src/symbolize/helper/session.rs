@@ -1,0 +1,293 @@
+//! Names the addresses of one binary, from the best source that has each.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::PathBuf,
+};
+
+use blazesym::symbolize::{
+    CodeInfo, Input, Sym, Symbolizer,
+    source::{Elf as ElfSource, Source},
+};
+use indexmap::IndexSet;
+use profiler_analysis::{
+    names::without_clone_suffix,
+    profile::{Function, FunctionId, Line, Problem, ProblemKind},
+};
+use rustix::fs::MemfdFlags;
+
+use super::{FindUnit, SourceFrame, dwarf::Dwarf, plt::Stubs};
+use crate::{
+    binary::elf::Elf,
+    golang::Located,
+    symbolize::protocol::{ALT_FILE_FD, Names, Role, Target},
+    sys::{self, SharedBytes},
+};
+
+const MAX_NAME: usize = 8 << 10;
+const MAX_INLINE_DEPTH: usize = 128;
+
+/// A file that can be opened by path, as blazesym needs, and is mapped for the other readers.
+pub struct Mapped {
+    file: File,
+    pub bytes: SharedBytes,
+}
+
+impl Mapped {
+    fn new(mut file: File, limit: u64) -> io::Result<Self> {
+        // Opening a descriptor's path checks the file's permissions anew, so a file that only its
+        // owner may read is copied.
+        if File::open(sys::fd_path(&file)).is_err() {
+            let mut copy = File::from(rustix::fs::memfd_create("private", MemfdFlags::CLOEXEC)?);
+            if file.metadata()?.len() > limit {
+                return Err(io::Error::other(
+                    "only its owner may read it, and it is too large to be copied",
+                ));
+            }
+            io::copy(&mut file.by_ref().take(limit), &mut copy)?;
+            file = copy;
+        }
+        Ok(Self { bytes: SharedBytes::map(&file)?, file })
+    }
+
+    fn source(&self, debug_syms: bool) -> Source<'static> {
+        Source::Elf(ElfSource { debug_syms, ..ElfSource::new(sys::fd_path(&self.file)) })
+    }
+}
+
+struct Go {
+    located: Located,
+    /// Where the runtime's `gofunc` is in the binary's file.
+    function_data: Option<usize>,
+}
+
+pub struct Session {
+    symbolizer: Symbolizer,
+    binary: Option<Mapped>,
+    debug: Option<Mapped>,
+    go: Option<Go>,
+    stubs: Stubs,
+    /// Reads what blazesym does not: declarations, and split DWARF.
+    dwarf: Option<Dwarf>,
+    is_blazesym_usable: bool,
+    problem: Option<Problem>,
+}
+
+impl Session {
+    pub fn open(
+        files: Vec<(Role, File)>,
+        use_dwarf: bool,
+        layout: Option<PathBuf>,
+        memory_limit: u64,
+    ) -> Self {
+        let mut problem = None;
+        let mut mapped: Vec<(Role, Mapped)> = Vec::new();
+        for (role, file) in files {
+            match Mapped::new(file, memory_limit) {
+                Ok(file) => mapped.push((role, file)),
+                Err(error) => problem = Some(unusable(&error)),
+            }
+        }
+        let mut take = |wanted: Role| {
+            mapped.extract_if(.., |(role, _)| *role == wanted).next().map(|(_, file)| file)
+        };
+        let (binary, debug, alt, package) =
+            (take(Role::Binary), take(Role::Debug), take(Role::Alt), take(Role::Package));
+        let has_layout = layout.is_some();
+        let symbolizer = Symbolizer::builder()
+            .enable_auto_reload(false)
+            .enable_demangling(false)
+            .set_debug_dirs(Some(layout))
+            .build();
+        let mut session = Self {
+            symbolizer,
+            go: binary.as_ref().and_then(find_go),
+            stubs: binary.as_ref().map(|it| Stubs::read(&it.bytes)).unwrap_or_default(),
+            binary,
+            debug,
+            dwarf: None,
+            is_blazesym_usable: false,
+            problem,
+        };
+        if use_dwarf {
+            session.open_dwarf(alt, package, has_layout);
+        }
+        session
+    }
+
+    fn dwarf_file(&self) -> Option<&Mapped> {
+        self.debug.as_ref().or(self.binary.as_ref())
+    }
+
+    fn open_dwarf(&mut self, alt: Option<Mapped>, package: Option<Mapped>, has_layout: bool) {
+        let Some(file) = self.dwarf_file() else { return };
+        let bytes: &[u8] = &file.bytes;
+        let Some(elf) = Elf::parse(&bytes).ok().filter(Elf::has_dwarf) else { return };
+        let needs_alt =
+            elf.section(".gnu_debugaltlink").is_some() || elf.section(".debug_sup").is_some();
+        if needs_alt && alt.is_none() {
+            let detail =
+                "its debug information needs a supplementary file that was not found".into();
+            self.problem = Some(Problem { kind: ProblemKind::DebugFileMissing, detail });
+            return;
+        }
+        // blazesym would follow a link that the layout does not satisfy, to any path.
+        let follows_links = elf.debug_link().is_some() || (needs_alt && !has_layout);
+        let _alt_by_path =
+            alt.as_ref().and_then(|it| rustix::io::fcntl_dupfd_cloexec(&it.file, ALT_FILE_FD).ok());
+        let is_usable = !follows_links
+            && self.symbolizer.symbolize_single(&file.source(true), Input::VirtOffset(0)).is_ok();
+        match Dwarf::load(file.bytes.clone(), alt.map(|it| it.bytes), package.map(|it| it.bytes)) {
+            Ok(dwarf) => self.dwarf = Some(dwarf),
+            Err(error) if !is_usable => self.problem = Some(unusable(&error)),
+            Err(_) => {}
+        }
+        self.is_blazesym_usable = is_usable;
+    }
+
+    pub fn name(&mut self, targets: &[Target], find_unit: FindUnit<'_>) -> Names {
+        let mut functions = IndexSet::new();
+        let mut lines = Vec::new();
+        for target in targets {
+            let frames = self
+                .go_frames(target.address)
+                .unwrap_or_else(|| self.native_frames(*target, find_unit));
+            let skipped = frames.len().saturating_sub(MAX_INLINE_DEPTH);
+            let line = |SourceFrame { mut name, mut file, line, start_line }: SourceFrame| {
+                name.truncate(name.floor_char_boundary(MAX_NAME));
+                file.truncate(file.floor_char_boundary(MAX_NAME));
+                let (index, _) = functions.insert_full(Function { name, file, start_line });
+                Line { function: FunctionId(index as u32), line }
+            };
+            lines.push(frames.into_iter().skip(skipped).map(line).collect());
+        }
+        let missing = self.dwarf.as_ref().and_then(Dwarf::missing_unit).map(|path| Problem {
+            kind: ProblemKind::DebugFileMissing,
+            detail: format!(
+                "inlined functions are in {}, which is missing or of another build",
+                path.display()
+            ),
+        });
+        Names {
+            functions: functions.into_iter().collect(),
+            lines,
+            problem: self.problem.clone().or(missing),
+            complete: self.dwarf.is_some() || self.is_blazesym_usable || self.go.is_some(),
+        }
+    }
+
+    fn go_frames(&self, address: u64) -> Option<Vec<SourceFrame>> {
+        let (go, binary) = (self.go.as_ref()?, self.binary.as_ref()?);
+        let function = go
+            .located
+            .table()?
+            .find(address)
+            .filter(|it| it.frame_sizes().at(address - it.entry).is_some())?;
+        let positions =
+            function.positions(address, go.function_data.and_then(|at| binary.bytes.get(at..)));
+        let frames = positions.into_iter().map(|it| SourceFrame {
+            name: String::from_utf8_lossy(it.name).into(),
+            file: String::from_utf8_lossy(it.file).into(),
+            line: it.line,
+            start_line: it.start_line,
+        });
+        Some(frames.collect())
+    }
+
+    /// Innermost first.
+    fn native_frames(&mut self, target: Target, find_unit: FindUnit<'_>) -> Vec<SourceFrame> {
+        if let Some(name) =
+            self.binary.as_ref().and_then(|it| self.stubs.name(&it.bytes, target.address))
+        {
+            return vec![SourceFrame { name, ..SourceFrame::default() }];
+        }
+        let mut frames = self.blazesym_frames(target).unwrap_or_default();
+        match self.dwarf.as_mut().map(|dwarf| dwarf.frames(target.address, find_unit)) {
+            Some(Ok(declared)) if declared.len() == frames.len() => {
+                for (frame, declared) in
+                    frames.iter_mut().zip(declared).filter(|(_, it)| !it.name.is_empty())
+                {
+                    (frame.name, frame.start_line) = (declared.name, declared.start_line);
+                }
+            }
+            Some(Ok(declared)) if declared.len() > frames.len() => frames = declared,
+            Some(Err(error)) if frames.is_empty() => {
+                _ = self.problem.get_or_insert(unusable(&error))
+            }
+            _ => {}
+        }
+
+        // GCC leaves the linkage name of a local C++ function out of DWARF, but not out of here.
+        let symbol = self.symbol(target);
+        match (frames.last_mut(), symbol) {
+            (Some(outermost), Some(symbol))
+                if outermost.name.is_empty()
+                    || (symbol.starts_with("_Z") && !outermost.name.starts_with("_Z")) =>
+            {
+                outermost.name = symbol;
+            }
+            (None, Some(name)) => frames.push(SourceFrame { name, ..SourceFrame::default() }),
+            _ => {}
+        }
+        if frames.last().is_some_and(|outermost| outermost.name.is_empty()) {
+            frames.clear();
+        }
+        frames.retain(|frame| !frame.name.is_empty());
+        for frame in &mut frames {
+            // The symbol table of a library spells a symbol's version into its name.
+            let unversioned =
+                frame.name.split('@').next().filter(|it| !it.is_empty()).unwrap_or(&frame.name);
+            frame.name.truncate(without_clone_suffix(unversioned).len());
+        }
+        frames
+    }
+
+    fn look_up(&self, file: &Mapped, debug_syms: bool, target: Target) -> Option<Sym<'_>> {
+        let found = self
+            .symbolizer
+            .symbolize_single(&file.source(debug_syms), Input::VirtOffset(target.address));
+        // A symbol without a size reaches to the next one, across any functions that have none. It
+        // is believed only if the unwind information puts the function's start no later.
+        let has_unwind_info = target.entry != target.address;
+        found.ok()?.into_sym().filter(|it| {
+            it.size.is_some() || it.addr == 0 || !has_unwind_info || it.addr >= target.entry
+        })
+    }
+
+    fn symbol(&self, target: Target) -> Option<String> {
+        let mut files = [&self.debug, &self.binary].into_iter().flatten();
+        files.find_map(|file| Some(self.look_up(file, false, target)?.name.into_owned()))
+    }
+
+    fn blazesym_frames(&self, target: Target) -> Option<Vec<SourceFrame>> {
+        let symbol =
+            self.look_up(self.dwarf_file().filter(|_| self.is_blazesym_usable)?, true, target)?;
+        let frame = |name: &str, at: Option<&CodeInfo<'_>>| SourceFrame {
+            name: name.into(),
+            file: at.map(|at| at.to_path().to_string_lossy().into()).unwrap_or_default(),
+            line: at.and_then(|at| at.line).unwrap_or(0),
+            start_line: 0,
+        };
+        let inlined = symbol.inlined.iter().rev().map(|it| frame(&it.name, it.code_info.as_ref()));
+        Some(inlined.chain([frame(&symbol.name, symbol.code_info.as_deref())]).collect())
+    }
+}
+
+fn unusable(cause: &dyn std::fmt::Display) -> Problem {
+    Problem {
+        kind: ProblemKind::DebugInfoUnusable,
+        detail: format!("its debug information cannot be used: {cause}"),
+    }
+}
+
+fn find_go(binary: &Mapped) -> Option<Go> {
+    let bytes: &[u8] = &binary.bytes;
+    let elf = Elf::parse(&bytes).ok()?;
+    let located = Located::find(&elf)?;
+    let function_data = located.function_data.and_then(|address| {
+        let segment = elf.loadable().find(|segment| segment.contains(address))?;
+        Some(segment.offset.wrapping_add(address.wrapping_sub(segment.address)) as usize)
+    });
+    Some(Go { located, function_data })
+}

@@ -1,0 +1,89 @@
+//! Gives addresses their functions, files and lines.
+//!
+//! One thread finds each binary's debug files and hands them to a helper process, which parses them.
+
+mod client;
+mod debug_files;
+mod debuginfod;
+pub mod helper;
+mod protocol;
+mod worker;
+
+use std::{
+    io,
+    path::PathBuf,
+    sync::{Arc, mpsc},
+};
+
+pub use self::protocol::{Names, Target};
+use crate::{
+    config::Symbols as Settings,
+    health::Health,
+    sample::{Module, ModuleInfo},
+    threads::spawn_essential,
+};
+
+/// Stands for the debug files that names came from. It changes when others are installed.
+pub type SourceId = u64;
+
+pub struct Named {
+    pub names: Names,
+    pub source: SourceId,
+}
+
+enum Command {
+    Name {
+        module: Arc<Module>,
+        targets: Vec<Target>,
+        done: Box<dyn FnOnce(Named) + Send>,
+    },
+    Improve {
+        info: ModuleInfo,
+        known: Option<SourceId>,
+        targets: Vec<Target>,
+        done: mpsc::Sender<Named>,
+    },
+    Configure(Settings),
+}
+
+/// The thread and its helper end when the last clone is dropped.
+#[derive(Clone)]
+pub struct Symbolizer(mpsc::Sender<Command>);
+
+impl Symbolizer {
+    /// `cache` is the folder for what is downloaded from debuginfod servers.
+    pub fn start(settings: Settings, cache: PathBuf, health: Arc<Health>) -> io::Result<Self> {
+        let (commands, received) = mpsc::channel();
+        spawn_essential("symbols", move || {
+            worker::Worker::new(settings, cache, health).run(&received)
+        })?;
+        Ok(Self(commands))
+    }
+
+    /// Always calls `done`, with an entry for each target.
+    pub fn name(
+        &self,
+        module: Arc<Module>,
+        targets: Vec<Target>,
+        done: impl FnOnce(Named) + Send + 'static,
+    ) {
+        _ = self.0.send(Command::Name { module, targets, done: Box::new(done) });
+    }
+
+    /// Names addresses of a module in history anew, if there are other files to do it with than
+    /// the `known` ones. If there are not, the receiver is closed without a message.
+    pub fn improve(
+        &self,
+        info: ModuleInfo,
+        known: Option<SourceId>,
+        targets: Vec<Target>,
+    ) -> mpsc::Receiver<Named> {
+        let (done, result) = mpsc::channel();
+        _ = self.0.send(Command::Improve { info, known, targets, done });
+        result
+    }
+
+    pub fn configure(&self, settings: Settings) {
+        _ = self.0.send(Command::Configure(settings));
+    }
+}

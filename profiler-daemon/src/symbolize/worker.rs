@@ -1,0 +1,238 @@
+//! Decides which files name a module, and what to do when the helper fails on them.
+
+use std::{
+    collections::HashMap,
+    io,
+    path::PathBuf,
+    sync::{Arc, Weak, mpsc},
+    time::{Duration, Instant},
+};
+
+use profiler_analysis::profile::{Problem, ProblemKind};
+
+use super::{
+    Command, Named, Names, Settings, SourceId, Target,
+    client::Helper,
+    debug_files::{Files, Finder},
+};
+use crate::{
+    binary::OpenFile,
+    health::Health,
+    sample::{ModuleInfo, Naming},
+};
+
+/// Parsed debug information is kept this long after its last use. With none left, the helper exits.
+const IDLE: Duration = Duration::from_secs(60);
+const MAX_SESSIONS: usize = 16;
+const MAX_REMEMBERED: usize = 4096;
+/// Addresses are sent in pieces, which bounds the size of a reply.
+const TARGETS_A_REQUEST: usize = 2048;
+
+/// A module that the helper has open.
+struct Session {
+    id: u64,
+    source: SourceId,
+    used: Instant,
+    /// Set if its files must be closed as soon as no process maps them.
+    pinning: Option<Weak<OpenFile>>,
+}
+
+/// How much of a module's files the helper is asked to read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effort {
+    Everything,
+    SymbolTable,
+    Nothing,
+}
+
+pub struct Worker {
+    finder: Finder,
+    memory_limit: u64,
+    helper: Option<Helper>,
+    sessions: HashMap<ModuleInfo, Session>,
+    next_session: u64,
+    /// The files of running processes, which history may ask about.
+    live: HashMap<ModuleInfo, Weak<OpenFile>>,
+    /// Files that the helper failed on, so that it is not made to fail on them again.
+    failed: HashMap<(ModuleInfo, SourceId), (Effort, String)>,
+    health: Arc<Health>,
+}
+
+impl Worker {
+    pub fn new(settings: Settings, cache: PathBuf, health: Arc<Health>) -> Self {
+        Self {
+            memory_limit: settings.memory_limit.0,
+            finder: Finder::new(settings, cache),
+            helper: None,
+            sessions: HashMap::new(),
+            next_session: 0,
+            live: HashMap::new(),
+            failed: HashMap::new(),
+            health,
+        }
+    }
+
+    pub fn run(mut self, commands: &mpsc::Receiver<Command>) {
+        loop {
+            let is_pinning = self.sessions.values().any(|session| session.pinning.is_some());
+            match commands.recv_timeout(if is_pinning { Duration::from_secs(1) } else { IDLE / 4 })
+            {
+                Ok(command) => self.handle(command),
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
+                Err(mpsc::RecvTimeoutError::Disconnected) => return,
+            }
+            self.close_unused();
+        }
+    }
+
+    fn handle(&mut self, command: Command) {
+        match command {
+            Command::Name { module, targets, done } => {
+                let binary = match &module.naming {
+                    Naming::File(file) => Some(file.clone()),
+                    _ => None,
+                };
+                self.live
+                    .extend(binary.iter().map(|file| (module.info.clone(), Arc::downgrade(file))));
+                let files = self.finder.find(&module.info, binary);
+                done(self.name(&module.info, &files, &targets));
+            }
+            Command::Improve { info, known, targets, done } => {
+                let binary = self
+                    .live
+                    .get(&info)
+                    .and_then(Weak::upgrade)
+                    .or_else(|| self.finder.reopen(&info));
+                let files = self.finder.find(&info, binary);
+                let has_debug_file = files.debug.is_some();
+                if (has_debug_file || files.binary.is_some())
+                    && known.is_none_or(|known| known != files.source && files.is_extended())
+                {
+                    _ = done.send(self.name(&info, &files, &targets));
+                }
+            }
+            Command::Configure(settings) => {
+                self.memory_limit = settings.memory_limit.0;
+                self.finder.configure(settings);
+                self.failed.clear();
+                self.stop_helper();
+            }
+        }
+    }
+
+    fn name(&mut self, info: &ModuleInfo, files: &Files, targets: &[Target]) -> Named {
+        let key = (info.clone(), files.source);
+        let mut names = loop {
+            let effort = self.failed.get(&key).map_or(Effort::Everything, |(effort, _)| *effort);
+            let was_fresh = self.helper.is_none();
+            if effort == Effort::Nothing {
+                break Names { lines: vec![Vec::new(); targets.len()], ..Names::default() };
+            }
+            let error = match self.ask_helper(info, files, targets, effort) {
+                Ok(names) => break names,
+                Err(error) => error,
+            };
+            let cause =
+                self.helper.take().map_or(error.to_string(), |helper| helper.autopsy(&error));
+            self.stop_helper();
+            self.health.helper_failures.add(1);
+            // A helper that had other files open may have failed because of those.
+            if was_fresh {
+                log::warn!("cannot read the symbols of {}: {cause}", info.path);
+                let next = if effort == Effort::Everything {
+                    Effort::SymbolTable
+                } else {
+                    Effort::Nothing
+                };
+                if self.failed.len() >= MAX_REMEMBERED {
+                    self.failed.clear();
+                }
+                self.failed.insert(key.clone(), (next, cause));
+            }
+        };
+        let failure = self.failed.get(&key).map(|(effort, cause)| {
+            let what = if *effort == Effort::Nothing {
+                "its symbols cannot be read"
+            } else {
+                "only the symbol table is used"
+            };
+            Problem { kind: ProblemKind::DebugInfoUnusable, detail: format!("{what}: {cause}") }
+        });
+        names.problem = failure.or(files.problem.clone()).or(names.problem);
+        names.complete &= names.problem.is_none();
+        Named { names, source: files.source }
+    }
+
+    fn ask_helper(
+        &mut self,
+        info: &ModuleInfo,
+        files: &Files,
+        targets: &[Target],
+        effort: Effort,
+    ) -> io::Result<Names> {
+        let helper = match &mut self.helper {
+            Some(helper) => helper,
+            None => self.helper.insert(Helper::spawn(self.memory_limit)?),
+        };
+        self.health.helper_pid.set(helper.pid().into());
+        let mut layout = None;
+        let id = match self.sessions.remove(info) {
+            Some(session) if session.source == files.source => session.id,
+            outdated => {
+                outdated.map_or(Ok(()), |session| helper.close(session.id))?;
+                self.next_session += 1;
+                layout = helper.open(self.next_session, files, effort == Effort::Everything)?;
+                self.next_session
+            }
+        };
+        let pinning = files.binary.as_ref().filter(|file| file.pins_mount()).map(Arc::downgrade);
+        self.sessions.insert(
+            info.clone(),
+            Session { id, source: files.source, used: Instant::now(), pinning },
+        );
+
+        let mut all = Names { complete: true, ..Names::default() };
+        for piece in targets.chunks(TARGETS_A_REQUEST) {
+            let mut names =
+                helper.name(id, piece, |path| self.finder.split_unit(info, files, path))?;
+            for line in names.lines.iter_mut().flatten() {
+                line.function.0 += all.functions.len() as u32;
+            }
+            all.functions.append(&mut names.functions);
+            all.lines.append(&mut names.lines);
+            all.complete &= names.complete;
+            all.problem = all.problem.or(names.problem);
+        }
+        drop(layout);
+        Ok(all)
+    }
+
+    fn close_unused(&mut self) {
+        self.live.retain(|_, file| file.strong_count() > 0);
+        let oldest = self
+            .sessions
+            .values()
+            .map(|it| it.used)
+            .min()
+            .filter(|_| self.sessions.len() > MAX_SESSIONS);
+        let is_unused = |_: &ModuleInfo, session: &mut Session| {
+            let is_orphan = session.pinning.as_ref().is_some_and(|file| file.strong_count() == 0);
+            is_orphan || session.used.elapsed() > IDLE || Some(session.used) == oldest
+        };
+        let closed: Vec<_> =
+            self.sessions.extract_if(is_unused).map(|(_, session)| session.id).collect();
+        let is_well = self
+            .helper
+            .as_mut()
+            .is_some_and(|helper| closed.iter().all(|id| helper.close(*id).is_ok()));
+        if !is_well || self.sessions.is_empty() {
+            self.stop_helper();
+        }
+    }
+
+    fn stop_helper(&mut self) {
+        self.helper = None;
+        self.sessions.clear();
+        self.health.helper_pid.set(0);
+    }
+}

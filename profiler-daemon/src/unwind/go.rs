@@ -1,0 +1,125 @@
+//! Go's frame sizes, and the functions at which its runtime changes stacks.
+
+use std::ops::Range;
+
+use object::elf::PT_TLS;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    binary::{ElfAddress, elf::Elf},
+    golang::{Located, Values},
+};
+
+const MAX_PROGRAM: usize = 16 << 10;
+const MAX_PROGRAMS: usize = 32 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Ordinary,
+    Root,
+    /// The runtime makes interrupted code appear to call it, as for preemption and panics.
+    Injected,
+    /// Runs on the system stack, with its frame pointer still on the goroutine's.
+    Switch,
+    /// Runs the scheduler on the system stack, on behalf of no goroutine.
+    Schedule,
+    /// Grows the goroutine's stack from the system stack, having saved where it stopped.
+    Grow,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Function {
+    entry: u64,
+    len: u32,
+    program: u32,
+    role: Role,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Frames {
+    /// Sorted.
+    functions: Vec<Function>,
+    programs: Vec<u8>,
+    /// As in [`profiler_common::StackHint`].
+    pub goroutine_slot: i64,
+}
+
+impl Frames {
+    /// Empty unless this is a Go binary.
+    pub fn read(elf: &Elf<'_>) -> Self {
+        let mut frames = Self::default();
+        let Some(located) = Located::find(elf) else { return frames };
+        for function in located.table().iter().flat_map(|table| table.functions()) {
+            // C code that Go's own linker placed among Go's has a record, but no frame sizes.
+            let program = function.frame_sizes().bytes(MAX_PROGRAM);
+            let Some((len, _)) =
+                Values::new(program).last().filter(|_| frames.programs.len() < MAX_PROGRAMS)
+            else {
+                continue;
+            };
+            let role = match function.name() {
+                _ if function.is_root() => Role::Root,
+                b"runtime.asyncPreempt" | b"runtime.sigpanic" | b"runtime.sigpanic0" => {
+                    Role::Injected
+                }
+                b"runtime.mcall" => Role::Schedule,
+                b"runtime.morestack" => Role::Grow,
+                // It arranges its frame to look like a call from where the goroutine entered C.
+                b"runtime.cgocallback" => Role::Ordinary,
+                _ if function.switches_stacks() => Role::Switch,
+                _ => Role::Ordinary,
+            };
+            frames.functions.push(Function {
+                entry: function.entry,
+                len: len as u32,
+                program: frames.programs.len() as u32,
+                role,
+            });
+            frames.programs.extend_from_slice(program);
+        }
+        frames.functions.sort_by_key(|function| function.entry);
+        // Go's object comes first on the linker's command line, and so does its thread-local word.
+        let storage = elf.segments.iter().find(|segment| segment.kind == PT_TLS);
+        let size = storage.and_then(|it| it.memory_size.checked_next_multiple_of(it.align.max(1)));
+        frames.goroutine_slot =
+            size.filter(|size| *size > 8).map_or(0, |size| (size as i64).wrapping_neg());
+        frames
+    }
+
+    pub fn size(&self) -> usize {
+        self.programs.len() + size_of_val(self.functions.as_slice())
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = Range<u64>> {
+        self.functions.iter().map(|it| it.entry..it.entry.saturating_add(it.len.into()))
+    }
+
+    fn function(&self, address: ElfAddress) -> Option<&Function> {
+        let after = self.functions.partition_point(|function| function.entry <= address.0);
+        self.functions.get(after.checked_sub(1)?).filter(|it| address.0 - it.entry < it.len.into())
+    }
+
+    /// The function's start, its role, and the size of its frame at this address.
+    pub fn find(&self, address: ElfAddress) -> Option<(ElfAddress, Role, i32)> {
+        let function = self.function(address)?;
+        let size = Values::new(self.programs.get(function.program as usize..)?)
+            .at(address.0 - function.entry)?;
+        Some((ElfAddress(function.entry), function.role, size))
+    }
+
+    /// Drops all but the functions that contain these addresses.
+    pub fn keep_only(&mut self, addresses: &[ElfAddress]) {
+        let mut functions: Vec<Function> =
+            addresses.iter().filter_map(|it| self.function(*it)).copied().collect();
+        functions.sort_by_key(|function| function.entry);
+        functions.dedup_by_key(|function| function.entry);
+        let mut programs = Vec::new();
+        for function in &mut functions {
+            let program =
+                Values::new(&self.programs[function.program as usize..]).bytes(MAX_PROGRAM);
+            function.program = programs.len() as u32;
+            programs.extend_from_slice(program);
+        }
+        (self.functions, self.programs) = (functions, programs);
+    }
+}

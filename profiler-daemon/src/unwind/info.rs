@@ -1,0 +1,114 @@
+//! Everything that says how to leave the functions of one binary.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    bare::BareCode,
+    cfi, go,
+    x86_64::{
+        self, PlainRule,
+        scan::{Finding, scan},
+    },
+};
+use crate::binary::{ElfAddress, elf::Elf};
+
+/// Keys the rule cache. Never 0, and never the same for two sets of rules.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct InfoId(pub u64);
+
+impl Default for InfoId {
+    fn default() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct UnwindInfo {
+    #[serde(skip)]
+    pub(super) id: InfoId,
+    pub(super) tables: Vec<cfi::Table>,
+    go: go::Frames,
+    bare: BareCode,
+}
+
+/// How to get from an address to the caller.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Action {
+    Root,
+    /// A root whose first instruction was pushed as a return address, as `makecontext` does.
+    Trampoline,
+    Plain(PlainRule),
+    /// The index of the table that has a rule too general to be cached.
+    Evaluate(usize),
+    Go(go::Role, i32),
+    SignalReturn,
+    /// There is no rule, and this is what the machine code suggests.
+    Scanned(Finding),
+}
+
+impl UnwindInfo {
+    /// Whatever is damaged is left out.
+    pub fn read(elf: &Elf<'_>) -> Self {
+        let (mut tables, go) = (cfi::Table::read_all(elf), go::Frames::read(elf));
+        tables.retain(|table| table.functions().next().is_some());
+        let described =
+            tables.iter().flat_map(cfi::Table::functions).chain(go.functions()).collect();
+        Self { id: InfoId::default(), bare: BareCode::read(elf, described), tables, go }
+    }
+
+    /// The memory that it occupies.
+    pub fn size(&self) -> usize {
+        self.tables.iter().map(cfi::Table::size).sum::<usize>() + self.go.size() + self.bare.size()
+    }
+
+    pub(super) fn goroutine_slot(&self) -> i64 {
+        self.go.goroutine_slot
+    }
+
+    /// Returns the function's start, if known, and the action. If `after_call`, then `address` is
+    /// the last byte of a call, since what follows a call may belong to another function.
+    pub(super) fn action(
+        &self,
+        address: ElfAddress,
+        after_call: bool,
+        scratch: &mut cfi::Scratch,
+    ) -> (Option<ElfAddress>, Action) {
+        if let Some((entry, role, size)) = self.go.find(address) {
+            return (Some(entry), Action::Go(role, size));
+        }
+        for (index, table) in self.tables.iter().enumerate() {
+            let action = match table.rule(address, scratch) {
+                Some(cfi::Rule::Root) => Action::Root,
+                Some(cfi::Rule::Plain(rule)) => Action::Plain(rule),
+                Some(cfi::Rule::General) => Action::Evaluate(index),
+                None => continue,
+            };
+            return (table.function_start(address), action);
+        }
+        let next = ElfAddress(address.0.wrapping_add(after_call.into()));
+        let is_signal_return = |offset: &u64| {
+            self.bare.at(next.0.wrapping_sub(*offset)).is_some_and(x86_64::is_signal_return)
+        };
+        if let Some(offset) = x86_64::SIGNAL_RETURN_OFFSETS.into_iter().find(is_signal_return) {
+            return (Some(ElfAddress(next.0.wrapping_sub(offset))), Action::SignalReturn);
+        }
+        let follows_padding = self.bare.at(address.0).is_none();
+        if after_call
+            && follows_padding
+            && self.tables.iter().any(|it| it.function_start(next) == Some(next))
+        {
+            return (Some(next), Action::Trampoline);
+        }
+        (None, Action::Scanned(scan(next.0, after_call, |address| self.bare.at(address))))
+    }
+
+    /// Drops what a walk through these addresses does not need, to keep a recording small.
+    pub(super) fn keep_only(&mut self, addresses: &[ElfAddress]) {
+        self.tables.iter_mut().for_each(|table| table.keep_only(addresses));
+        self.go.keep_only(addresses);
+        self.bare.keep_only(addresses);
+    }
+}

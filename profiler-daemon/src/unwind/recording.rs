@@ -1,0 +1,132 @@
+//! Registers, stacks and mappings kept for replay, so that the unwinder can be tested without a
+//! kernel. Only tests make recordings, of their own workloads: the programs have no flag for it.
+
+use std::{collections::BTreeMap, rc::Rc};
+
+use anyhow::{Context, Result};
+use profiler_analysis::profile::Truncation;
+use serde::{Deserialize, Serialize};
+
+use super::{Capture, Code, CodeMap, Place, StackCopy, UnwindInfo, Unwinder};
+use crate::{
+    binary::{ElfAddress, elf::Elf, load::Layout},
+    bytes::read,
+};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RecordedMapping {
+    pub start: u64,
+    pub end: u64,
+    pub file_offset: u64,
+    /// An index into [`Recording::binaries`]; `None` for generated code.
+    pub binary: Option<usize>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RecordedSample {
+    registers: Vec<u8>,
+    goroutine: Vec<u8>,
+    stack_end: u64,
+    pub stack: Vec<(u64, Vec<u8>)>,
+    pub mappings: Vec<RecordedMapping>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RecordedBinary {
+    pub name: String,
+    layout: Layout,
+    info: Rc<UnwindInfo>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Recording {
+    pub binaries: Vec<RecordedBinary>,
+    pub samples: Vec<RecordedSample>,
+}
+
+/// A replayed stack, innermost first. Modules are indices into [`Recording::binaries`].
+pub type Replayed = (Vec<Place<Option<usize>>>, Option<Truncation>);
+
+impl RecordedSample {
+    pub fn new(capture: Capture<'_>, mappings: Vec<RecordedMapping>) -> Self {
+        Self {
+            registers: bytemuck::bytes_of(capture.registers).into(),
+            goroutine: bytemuck::bytes_of(capture.goroutine).into(),
+            stack_end: capture.stack_end,
+            stack: capture.stack.pieces().map(|(address, bytes)| (address, bytes.into())).collect(),
+            mappings,
+        }
+    }
+}
+
+impl RecordedBinary {
+    pub fn read(name: &str, file: &std::fs::File) -> Result<Self> {
+        let elf = Elf::parse(file)?;
+        Ok(Self {
+            name: name.into(),
+            layout: Layout::of(&elf),
+            info: Rc::new(UnwindInfo::read(&elf)),
+        })
+    }
+}
+
+struct RecordedMap<'a>(&'a [RecordedBinary], &'a [RecordedMapping]);
+
+impl RecordedMap<'_> {
+    fn mapping(&self, address: u64) -> Option<&RecordedMapping> {
+        self.1.iter().find(|mapping| (mapping.start..mapping.end).contains(&address))
+    }
+}
+
+impl CodeMap for RecordedMap<'_> {
+    type Module = Option<usize>;
+
+    fn find(&mut self, address: u64) -> Code<Self::Module> {
+        let Some(mapping) = self.mapping(address) else { return Code::Unmapped };
+        let Some(binary) = mapping.binary.and_then(|index| self.0.get(index)) else {
+            return Code::Generated { module: None, start: mapping.start };
+        };
+        match binary.layout.address_of((address - mapping.start).wrapping_add(mapping.file_offset))
+        {
+            Some(address) => {
+                Code::Binary { module: mapping.binary, info: binary.info.clone(), address }
+            }
+            None => Code::Unmapped,
+        }
+    }
+
+    fn is_code(&self, address: u64) -> bool {
+        self.mapping(address).is_some()
+    }
+}
+
+impl Recording {
+    pub fn replay(&self, unwinder: &mut Unwinder, sample: &RecordedSample) -> Result<Replayed> {
+        let mut stack = StackCopy::default();
+        sample.stack.iter().for_each(|(address, bytes)| stack.push(*address, bytes));
+        let capture = Capture {
+            registers: &read(&sample.registers, 0).context("the registers are cut off")?,
+            goroutine: &read(&sample.goroutine, 0).context("the goroutine is cut off")?,
+            stack: &stack,
+            stack_end: sample.stack_end,
+        };
+        let unwound = unwinder.unwind(capture, &mut RecordedMap(&self.binaries, &sample.mappings));
+        unwound.map(|it| (it.places, it.truncation)).context("a recording has no pending code")
+    }
+
+    /// Drops the unwind information that no sample needs.
+    pub fn prune(&mut self) -> Result<()> {
+        let mut used: BTreeMap<Option<usize>, Vec<ElfAddress>> = BTreeMap::new();
+        let mut unwinder = Unwinder::default();
+        for sample in &self.samples {
+            for place in self.replay(&mut unwinder, sample)?.0 {
+                used.entry(place.module).or_default().push(ElfAddress(place.address));
+            }
+        }
+        for (index, binary) in self.binaries.iter_mut().enumerate() {
+            Rc::make_mut(&mut binary.info)
+                .keep_only(&used.remove(&Some(index)).unwrap_or_default());
+        }
+        Ok(())
+    }
+}

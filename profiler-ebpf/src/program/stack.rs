@@ -1,0 +1,176 @@
+//! Decides which parts of the user stack to copy, and copies them page by page.
+
+use aya_ebpf::{helpers::generated::bpf_probe_read_user, macros::map, maps::HashMap};
+use profiler_common::{
+    MAX_HEAD, MAX_HINTS, MAX_WINDOWS, PAGE_SIZE, RED_ZONE, SMALL_STACK, Sample, StackChunk,
+    StackHint, WINDOW, record_kind, sample_flag,
+};
+
+use super::{go, memory::opaque, ring::Ring, task::Task};
+
+/// The head, the goroutine or far end, and the windows.
+const RANGES: usize = 2 + MAX_WINDOWS;
+const MAX_PAGES: u64 = (MAX_HEAD + SMALL_STACK + MAX_WINDOWS as u64 * WINDOW) / PAGE_SIZE + 16;
+/// A stack's end this far above the stack pointer belongs to some other stack.
+const MAX_STACK: u64 = 4 << 30;
+/// A range is given up after this many unreadable pages: it has left the stack, or entered an
+/// array that was never touched.
+const MAX_HOLES: u64 = 16;
+
+/// By thread ID.
+#[map]
+static HINTS: HashMap<u32, StackHint> = HashMap::with_max_entries(MAX_HINTS, 0);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Range {
+    start: u64,
+    end: u64,
+}
+
+/// The state of the copy. It lives in a map, where the verifier does not track values, so that
+/// all iterations of the loop look alike to it.
+#[repr(C)]
+pub struct Plan {
+    ranges: [Range; RANGES],
+    count: u64,
+    current: u64,
+    holes: u64,
+    bytes: u64,
+}
+
+impl Plan {
+    #[inline(always)]
+    pub fn make(&mut self, task: &Task, sample: &mut Sample) {
+        (self.count, self.current, self.holes, self.bytes) = (0, 0, 0, 0);
+        let sp = sample.registers.sp;
+        // SAFETY: the daemon may replace the hint meanwhile, and any value in it is harmless.
+        let hint = unsafe { HINTS.get(sample.tid) };
+
+        // glibc and musl put a thread's control block at the end of its stack.
+        let thread_pointer = task.thread_pointer();
+        let main_end = task.main_stack_end();
+        sample.stack_end = nearest_above(sp, thread_pointer, main_end);
+        let slot = hint.map_or(0, |hint| hint.goroutine_slot);
+        let go_end = go::find_stacks(thread_pointer, slot, sp, &mut sample.goroutine);
+        let signal_end = task.signal_stack_end(sp);
+        if signal_end != 0 {
+            sample.stack_end = if sample.tid == sample.pid { main_end } else { thread_pointer };
+        }
+        let end = match (go_end, signal_end) {
+            (0, 0) => sample.stack_end,
+            (0, end) | (end, _) => end,
+        };
+
+        let live = if end == 0 { u64::MAX } else { end - sp };
+        let head = match hint {
+            _ if live <= SMALL_STACK => live,
+            Some(hint) => hint.head.min(MAX_HEAD).min(live),
+            None if end == 0 => SMALL_STACK,
+            None => MAX_HEAD.min(live),
+        };
+        self.add(sp.saturating_sub(RED_ZONE), sp.saturating_add(head));
+
+        let goroutine = &sample.goroutine;
+        if goroutine.stack_high != 0 && goroutine.stack_high != end {
+            // `nanotime` leaves the goroutine's stack without saving where it was.
+            let saved = (goroutine.stack_low..goroutine.stack_high).contains(&goroutine.saved_sp);
+            let start = if saved { goroutine.saved_sp } else { goroutine.stack_low };
+            let lowest = goroutine.stack_high.saturating_sub(SMALL_STACK);
+            self.add(start.saturating_sub(RED_ZONE).max(lowest), goroutine.stack_high);
+        } else if sample.stack_end != 0 && go_end == 0 && (head < live || signal_end != 0) {
+            self.add(sample.stack_end.saturating_sub(WINDOW), sample.stack_end);
+        }
+
+        if live <= SMALL_STACK && signal_end == 0 {
+            return;
+        }
+        sample.flags |= sample_flag::PARTIAL_STACK;
+        if let Some(hint) = hint {
+            for index in 0..MAX_WINDOWS {
+                let start = hint.windows[index];
+                if start != 0 {
+                    self.add(start, start.saturating_add(WINDOW));
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, start: u64, end: u64) {
+        // SAFETY: the pointer is to a field. Volatile keeps the count out of the verifier's sight.
+        let count = unsafe { (&raw const self.count).read_volatile() };
+        self.ranges[count as usize % RANGES] = Range { start, end };
+        self.count = count + 1;
+        self.bytes += end.saturating_sub(start);
+    }
+
+    /// Returns false if the ring had no room.
+    #[inline(always)]
+    pub fn copy(&mut self, ring: &Ring, sample: &Sample) -> bool {
+        if !ring.has_room_for(self.bytes) {
+            return false;
+        }
+        for _ in 0..MAX_PAGES {
+            match self.copy_next_page(ring, sample) {
+                Progress::More => {}
+                Progress::Done => break,
+                Progress::RingFull => return false,
+            }
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn copy_next_page(&mut self, ring: &Ring, sample: &Sample) -> Progress {
+        if self.current >= self.count {
+            return Progress::Done;
+        }
+        let range = &mut self.ranges[self.current as usize % RANGES];
+        let address = range.start;
+        let len = (PAGE_SIZE - address % PAGE_SIZE).min(range.end.saturating_sub(address));
+        let copied = match len {
+            0..=512 => send_chunk::<512>(ring, sample, address, len),
+            513..=1536 => send_chunk::<1536>(ring, sample, address, len),
+            1537..=2816 => send_chunk::<2816>(ring, sample, address, len),
+            _ => send_chunk::<PAGE_SIZE>(ring, sample, address, len),
+        };
+        let Some(copied) = copied else { return Progress::RingFull };
+        range.start += len;
+        self.holes = if copied { 0 } else { self.holes + 1 };
+        if range.start >= range.end || self.holes >= MAX_HOLES {
+            self.current += 1;
+            self.holes = 0;
+        }
+        Progress::More
+    }
+}
+
+#[repr(u64)]
+enum Progress {
+    More,
+    Done,
+    RingFull,
+}
+
+/// Copies `len` bytes into a reservation with room for `CLASS`.
+#[inline(always)]
+fn send_chunk<const CLASS: u64>(ring: &Ring, of: &Sample, address: u64, len: u64) -> Option<bool> {
+    ring.write(size_of::<StackChunk>() + CLASS as usize, |record: *mut StackChunk| {
+        let (cpu, time) = (of.cpu, of.time);
+        let len = opaque(len);
+        // SAFETY: the reservation is a header and `CLASS` bytes, and `len` is checked against it.
+        unsafe {
+            record.write(StackChunk { kind: record_kind::STACK_CHUNK, cpu, time, address, len });
+            len <= CLASS
+                && bpf_probe_read_user(record.add(1).cast(), len as u32, address as *const _) == 0
+        }
+    })
+}
+
+/// Whichever candidate for the stack's end is closest above `sp`, or 0 if neither is plausible.
+#[inline(always)]
+fn nearest_above(sp: u64, first: u64, second: u64) -> u64 {
+    let distance = first.wrapping_sub(sp).min(second.wrapping_sub(sp));
+    if distance < MAX_STACK { sp + distance } else { 0 }
+}

@@ -1,0 +1,142 @@
+//! Who was interrupted.
+
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_pid_tgid, bpf_get_current_task, bpf_get_current_task_btf, bpf_task_pt_regs,
+};
+use profiler_common::{Sample, sample_flag};
+
+use super::{
+    memory::{kernel, kernel_into},
+    setting,
+};
+
+const PF_KTHREAD: u32 = 0x0020_0000;
+const MAX_PID_NAMESPACE_LEVEL: u32 = 32;
+/// `struct upid { int nr; struct pid_namespace *ns; }`
+const UPID_SIZE: u32 = 16;
+const UPID_NAMESPACE: u32 = 8;
+const DUMPABLE_MASK: u32 = 3;
+const DUMPABLE_BY_OWNER: u32 = 1;
+
+pub struct Task {
+    pub address: u64,
+    leader: u64,
+    mm: u64,
+}
+
+impl Task {
+    /// The running task, unless the CPU is idle.
+    #[inline(always)]
+    pub fn current() -> Option<Self> {
+        // SAFETY: these helpers take no arguments.
+        let (id, address) = unsafe { (bpf_get_current_pid_tgid(), bpf_get_current_task()) };
+        (id != 0).then(|| Self {
+            address,
+            leader: kernel(address, setting!(offsets.task_leader)),
+            mm: kernel(address, setting!(offsets.task_mm)),
+        })
+    }
+
+    /// Fills in the IDs as the daemon's PID namespace numbers them, or fails if out of scope.
+    #[inline(always)]
+    pub fn identify(&self, sample: &mut Sample) -> Option<()> {
+        let thread: u64 = kernel(self.address, setting!(offsets.task_thread_pid));
+        let number = number_in_scope(thread)?;
+        let process: u64 = kernel(self.leader, setting!(offsets.task_thread_pid));
+        sample.tid = kernel(thread, number);
+        sample.pid = kernel(process, number);
+        sample.start_time = kernel(self.leader, setting!(offsets.task_start_time));
+        let only = setting!(only_pid);
+        let wanted = only == 0 || only == sample.pid;
+        (sample.pid != 0 && wanted && sample.start_time >= setting!(started_after)).then_some(())
+    }
+
+    /// Fills in names, user, flags and registers. Fails if the user is unknown.
+    #[inline(always)]
+    pub fn describe(&self, sample: &mut Sample) -> Option<()> {
+        kernel_into(&mut sample.process_name, self.leader, setting!(offsets.task_comm));
+        kernel_into(&mut sample.thread_name, self.address, setting!(offsets.task_comm));
+        // SAFETY: the second helper is given the task that the first returns.
+        let registers = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) };
+        kernel_into(&mut sample.registers, registers as u64, 0);
+        sample.goroutine = Default::default();
+        sample.stack_end = 0;
+        sample.flags = 0;
+
+        // During `exec`, the registers are the old program's until `start_code` is set. The
+        // workers of io_uring share a process's memory but have no instruction pointer.
+        let flags: u32 = kernel(self.address, setting!(offsets.task_flags));
+        if flags & PF_KTHREAD != 0
+            || self.mm == 0
+            || sample.registers.ip == 0
+            || kernel::<u64>(self.mm, setting!(offsets.mm_start_code)) == 0
+        {
+            sample.flags |= sample_flag::NO_USER_STACK;
+        }
+
+        let cred: u64 = kernel(self.address, setting!(offsets.task_cred));
+        sample.uid = kernel(cred, setting!(offsets.cred_uid));
+        let effective: u32 = kernel(cred, setting!(offsets.cred_euid));
+        let saved: u32 = kernel(cred, setting!(offsets.cred_suid));
+        if cred == 0 || effective != sample.uid || saved != sample.uid || !self.is_dumpable() {
+            sample.flags |= sample_flag::PRIVATE;
+        }
+        (cred != 0).then_some(())
+    }
+
+    /// Where dumpability lives in the memory descriptor, a task that has exited counts as private.
+    #[inline(always)]
+    fn is_dumpable(&self) -> bool {
+        let holder: u64 = kernel(self.address, setting!(offsets.task_dumpable_holder));
+        holder != 0
+            && kernel::<u32>(holder, setting!(offsets.holder_dumpable)) & DUMPABLE_MASK
+                == DUMPABLE_BY_OWNER
+    }
+
+    /// Changes when the process runs `exec`.
+    #[inline(always)]
+    pub fn memory_id(&self) -> u64 {
+        self.mm
+    }
+
+    /// The stack pointer with which the process began.
+    #[inline(always)]
+    pub fn main_stack_end(&self) -> u64 {
+        kernel(self.mm, setting!(offsets.mm_start_stack))
+    }
+
+    #[inline(always)]
+    pub fn thread_pointer(&self) -> u64 {
+        kernel(self.address, setting!(offsets.task_thread_pointer))
+    }
+
+    /// The end of the alternate signal stack if `sp` is on it, else 0.
+    #[inline(always)]
+    pub fn signal_stack_end(&self, sp: u64) -> u64 {
+        let start: u64 = kernel(self.address, setting!(offsets.task_altstack_start));
+        if start == 0 {
+            return 0;
+        }
+        let size: u64 = kernel(self.address, setting!(offsets.task_altstack_size));
+        if sp.wrapping_sub(start) < size { start.wrapping_add(size) } else { 0 }
+    }
+}
+
+/// The offset in a `struct pid` of its number in the daemon's namespace.
+#[inline(always)]
+fn number_in_scope(pid: u64) -> Option<u32> {
+    let deepest: u32 = kernel(pid, setting!(offsets.pid_level));
+    for level in 0..=MAX_PID_NAMESPACE_LEVEL {
+        let number = setting!(offsets.pid_numbers) + level * UPID_SIZE;
+        let namespace: u64 = kernel(pid, number + UPID_NAMESPACE);
+        let inode: u32 = kernel(namespace, setting!(offsets.pid_namespace_inode));
+        if inode == setting!(pid_namespace) {
+            // Without this the verifier checks the rest of the program once for each level.
+            return Some(super::memory::opaque(number.into()) as u32);
+        }
+        if level >= deepest {
+            break;
+        }
+    }
+    None
+}

@@ -1,0 +1,17 @@
+//! What the end-to-end tests and the benchmarks share.
+#![expect(clippy::unwrap_used, reason = "a failure here is a failed test, and should panic")]
+
+mod daemon;
+pub mod guest;
+mod isolation;
+mod process;
+mod stacks;
+mod workspace;
+
+pub use self::{
+    daemon::Daemon,
+    isolation::{isolate_program, isolated},
+    process::{Run, Running, children_cpu_seconds, eventually},
+    stacks::{Stacks, row},
+    workspace::{Scratch, built, workload},
+};

@@ -1,0 +1,27 @@
+//! End-to-end tests: the built binaries, the running kernel, and real compilers' output.
+#![expect(clippy::unwrap_used, reason = "helpers of tests may panic too")]
+
+mod access;
+mod debug_info;
+mod doctor;
+mod errors;
+mod history;
+mod names;
+mod processes;
+mod sampling;
+mod service;
+mod stacks;
+
+/// The path to the larger part of `split.c`.
+const SPLIT_PATH: &str = "_start;*;main;simulate;step;major_part";
+/// Builds `split.c` as `split`.
+const BUILD_SPLIT: &str = "gcc -O2 -g -fomit-frame-pointer $W/split.c -o split";
+
+/// Runs a test's body in its own namespace, with a scratch folder.
+fn e2e(body: impl FnOnce(&profiler_tests::Scratch)) {
+    profiler_tests::isolated(|| body(&Default::default()));
+}
+
+fn number(value: &serde_json::Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
+}

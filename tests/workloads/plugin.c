@@ -1,0 +1,9 @@
+/* A library whose one function is named when it is compiled. */
+#include "work.h"
+
+NOINLINE void NAME(void) { SPIN(300 * CHUNK / 2); }
+
+void enter(void) {
+    NAME();
+    KEEP_FRAME();
+}

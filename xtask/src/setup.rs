@@ -1,0 +1,124 @@
+//! Installs what is missing.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, bail};
+
+use crate::shell::{as_root, cache_dir, cargo, has_program, read, run};
+
+const BPF_LINKER: &str = "0.10.3";
+
+/// The compilers and tools whose real output the tests use.
+pub const TEST_PACKAGES: &[&str] = &[
+    "binutils",
+    "clang",
+    "curl",
+    "debuginfod",
+    "dwz",
+    "g++",
+    "gcc",
+    "gcc-multilib",
+    "gfortran",
+    "iproute2",
+    "libc6-dbg",
+    "lld",
+    "llvm",
+    "mold",
+    "musl-tools",
+    "openssl",
+    "python3",
+    "tmux",
+    "util-linux",
+    "xz-utils",
+];
+pub const VM_PACKAGES: &[&str] = &["busybox-static", "cpio", "qemu-system-x86", "xz-utils"];
+
+pub fn update_package_lists() -> Result<()> {
+    // One unreachable source fails the command, though the others may have all that is needed.
+    as_root("apt-get").args(["update", "-qq"]).status().map(drop).context("cannot run apt-get")
+}
+
+/// Installs Debian packages.
+pub fn packages(names: &[&str]) -> Result<()> {
+    if !has_program("apt-get") {
+        eprintln!("xtask: this is not Debian; install the equivalents of: {}", names.join(" "));
+        return Ok(());
+    }
+    let is_installed = |name: &str| {
+        read(Command::new("dpkg-query").args(["--show", "--showformat=${db:Status-Status}", name]))
+            .is_ok_and(|it| it == "installed")
+    };
+    let missing: Vec<&str> = names.iter().copied().filter(|name| !is_installed(name)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    eprintln!("xtask: installing {}", missing.join(" "));
+    update_package_lists()?;
+    let install = [
+        "DEBIAN_FRONTEND=noninteractive",
+        "apt-get",
+        "install",
+        "-y",
+        "-qq",
+        "--no-install-recommends",
+    ];
+    read(as_root("env").args(install).args(missing)).map(drop)
+}
+
+pub fn go() -> Result<()> {
+    if has_program("go") { Ok(()) } else { packages(&["golang-go"]) }
+}
+
+pub fn lint_tools() -> Result<()> {
+    for (subcommand, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
+        if read(cargo(subcommand).arg("--version")).is_err() {
+            run(Command::new("rustup").args(["component", "add", component]))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn rust_version() -> Result<String> {
+    let version = read(Command::new("rustc").arg("--version"))?;
+    version.split(' ').nth(1).map(String::from).context("rustc gave no version")
+}
+
+/// Returns the folder that has the linker. It uses rustc's own LLVM.
+pub fn bpf_linker() -> Result<PathBuf> {
+    let root = cache_dir()?.join("bpf-linker");
+    let installed = read(Command::new(root.join("bin/bpf-linker")).arg("--version"));
+    if !installed.is_ok_and(|version| version.contains(BPF_LINKER)) {
+        run(cargo(&format!("install --locked --force bpf-linker@{BPF_LINKER} --root")).arg(&root))?;
+    }
+    Ok(root.join("bin"))
+}
+
+/// Returns the standard library's source, from which `core` is built for eBPF.
+pub fn rust_source() -> Result<PathBuf> {
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    let version = rust_version()?;
+    let own = Path::new(&read(Command::new("rustc").args(["--print", "sysroot"]))?).join(LIBRARY);
+    let prefix = cache_dir()?.join(format!("rust-src-{version}"));
+    let found =
+        || [own.clone(), prefix.join(LIBRARY)].into_iter().find(|it| it.join("core").is_dir());
+    if found().is_none() {
+        _ = read(Command::new("timeout").args(["60", "rustup", "component", "add", "rust-src"]));
+    }
+    if found().is_none() && has_program("micromamba") {
+        let create =
+            ["create", "--yes", "--quiet", "--no-deps", "--channel", "conda-forge", "--prefix"];
+        run(Command::new("micromamba")
+            .args(create)
+            .arg(&prefix)
+            .arg(format!("rust-src={version}")))?;
+    }
+    match found() {
+        Some(library) => Ok(library),
+        None => {
+            bail!("the standard library's source is missing: run `rustup component add rust-src`")
+        }
+    }
+}

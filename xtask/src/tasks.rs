@@ -1,0 +1,89 @@
+//! Running, testing and measuring.
+
+use std::{ffi::OsString, os::unix::process::CommandExt, path::Path, process::Command};
+
+use anyhow::{Context, Result};
+
+use crate::{
+    ebpf, setup,
+    shell::{self, as_root, cargo, is_root, read, target_dir},
+    vm,
+};
+
+pub fn run(mut arguments: Vec<OsString>) -> Result<()> {
+    shell::run(&mut cargo("build --locked --release"))?;
+    let profctl = target_dir().join("release/profctl");
+    let is_about_profctl =
+        |word: &OsString| ["-h", "--help", "-V", "--version"].iter().any(|it| word == it);
+    if arguments
+        .first()
+        .is_none_or(|first| first.as_encoded_bytes().starts_with(b"-") && !is_about_profctl(first))
+    {
+        arguments.insert(0, "top".into());
+    }
+    let needs_root =
+        !is_root() && !arguments.iter().any(is_about_profctl) && will_sample(&profctl, &arguments);
+    let mut command = if needs_root { as_root(&profctl) } else { Command::new(&profctl) };
+    if needs_root {
+        eprintln!("xtask: sampling needs root, so this uses sudo");
+    }
+    Err(command.args(arguments).exec()).context("cannot run profctl")
+}
+
+fn will_sample(profctl: &Path, arguments: &[OsString]) -> bool {
+    let words: Vec<&str> = arguments.iter().filter_map(|word| word.to_str()).collect();
+    let has_input = words.iter().any(|word| word.starts_with("--input") || word.starts_with("-i"));
+    let socket = words.iter().position(|word| word.starts_with("--socket")).map_or(&[][..], |at| {
+        &words[at..words.len().min(if words[at].contains('=') { at + 1 } else { at + 2 })]
+    });
+    match words.first() {
+        Some(&"record") => true,
+        Some(&"top") => {
+            !has_input && read(Command::new(profctl).arg("status").args(socket)).is_err()
+        }
+        _ => false,
+    }
+}
+
+/// A cargo command whose tests or binary run as root.
+pub fn cargo_as_root(arguments: &str) -> Command {
+    let mut command = cargo(arguments);
+    if !is_root() {
+        command.env(
+            "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER",
+            format!("sudo -E env PATH={}", shell::search_path()),
+        );
+    }
+    command
+}
+
+fn prepare_tests() -> Result<()> {
+    setup::packages(setup::TEST_PACKAGES)?;
+    setup::go()?;
+    shell::run(&mut cargo("build --locked --workspace"))
+}
+
+pub fn test(filter: Option<&str>) -> Result<()> {
+    if filter.is_none() {
+        setup::lint_tools()?;
+        shell::run(&mut cargo("fmt --all --check"))?;
+        shell::run(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
+        ebpf::check()?;
+        ebpf::lint()?;
+    }
+    prepare_tests()?;
+    shell::run(cargo_as_root("test --locked --workspace --no-fail-fast --").args(filter))?;
+    if filter.is_none() { vm::run(true) } else { Ok(()) }
+}
+
+pub fn bench(names: &[String]) -> Result<()> {
+    setup::packages(&["g++", "postgresql", "python3"])?;
+    setup::go()?;
+    shell::run(&mut cargo("build --locked --release --workspace"))?;
+    shell::run(as_root(target_dir().join("release/bench")).args(names))
+}
+
+pub fn record_fixtures() -> Result<()> {
+    prepare_tests()?;
+    shell::run(&mut as_root(target_dir().join("debug/record-fixtures")))
+}
