@@ -4,7 +4,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use profiler_analysis::{
-    query::{doctor, export, top},
+    query::{Query, annotate, callers, diff, doctor, export, top, tree},
     time::parse_duration,
 };
 use profiler_daemon::config::{DEFAULT_SOCKET, Frequency, Url};
@@ -22,8 +22,18 @@ pub struct Arguments {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Show hotspots. With no daemon running, sample for a few seconds first
+    /// Show hotspots, live on a terminal. With no daemon running, it samples by itself
     Top(Top),
+    /// Show the call tree
+    Tree(Ask<tree::Options>),
+    /// Show one function's callers and callees
+    Callers(Ask<callers::Options>),
+    /// Show one function's time by source line and instruction
+    Annotate(Annotate),
+    /// Compare the selection with a base
+    Diff(Diff),
+    /// Write a snapshot, with code and sources, that opens on another machine
+    Pack(Pack),
     /// Write a profile for other tools
     Export(Export),
     /// Sample a command, a process or the whole system into a pprof file, without a daemon
@@ -48,7 +58,7 @@ pub struct Json {
 
 #[derive(Debug, Args)]
 pub struct Inputs {
-    /// Read a pprof file or folded stacks instead of asking the daemon; - is standard input.
+    /// Read a pprof file, a pack or folded stacks instead of asking the daemon; - is standard input.
     /// Several are added up
     #[arg(long = "input", short = 'i', value_name = "FILE", help_heading = "Source")]
     pub files: Vec<PathBuf>,
@@ -69,14 +79,62 @@ pub struct Ask<O: Args> {
 pub struct Top {
     #[command(flatten)]
     pub ask: Ask<top::Options>,
+    #[command(flatten)]
+    pub folders: Folders,
     /// Print one table, even on a terminal
     #[arg(long, help_heading = "Output")]
     pub once: bool,
-    /// How long to sample
+    /// How long to sample for one table
     #[arg(long, value_parser = parse_duration, default_value = "5s", help_heading = "With no daemon")]
     pub duration: Duration,
     #[command(flatten, next_help_heading = "With no daemon")]
     pub sampling: Sampling,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Moved files")]
+pub struct Folders {
+    /// A folder with source files; may be repeated
+    #[arg(long = "source-dir", value_name = "DIR")]
+    pub source_dirs: Vec<PathBuf>,
+    /// A folder with the profiled binaries; may be repeated
+    #[arg(long = "binary-dir", value_name = "DIR")]
+    pub binary_dirs: Vec<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct Annotate {
+    #[command(flatten)]
+    pub ask: Ask<annotate::Options>,
+    #[command(flatten)]
+    pub folders: Folders,
+}
+
+#[derive(Debug, Args)]
+#[command(group(ArgGroup::new("against").required(true).args(["base", "base_since"])))]
+pub struct Diff {
+    /// A file to compare with; several are added up
+    #[arg(long, value_name = "FILE")]
+    pub base: Vec<PathBuf>,
+    /// The file to write [default: standard output]
+    #[arg(long = "output", short = 'o', value_name = "FILE")]
+    pub file: Option<PathBuf>,
+    #[command(flatten)]
+    pub ask: Ask<diff::Options>,
+}
+
+#[derive(Debug, Args)]
+pub struct Pack {
+    /// The file to write
+    #[arg(long = "output", short = 'o', value_name = "FILE")]
+    pub file: PathBuf,
+    /// Leave out source files
+    #[arg(long)]
+    pub no_source: bool,
+    #[command(flatten)]
+    pub ask: Ask<Query>,
+    #[command(flatten)]
+    pub folders: Folders,
 }
 
 #[derive(Debug, Args)]

@@ -1,13 +1,17 @@
 //! Asks the profiler where the time goes.
 
+mod binaries;
 mod cli;
 mod client;
 mod commands;
 mod failure;
+mod live;
 mod output;
+mod progress;
 mod recorder;
 mod render;
 mod source;
+mod sources;
 
 use std::process::ExitCode;
 

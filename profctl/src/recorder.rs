@@ -20,11 +20,12 @@ use profiler_daemon::{
     config::{Config, Symbols},
     engine::{self, Engine},
     sampler::Scope,
+    store::Origins,
 };
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::TempDir;
 
-use crate::cli::Sampling;
+use crate::{cli::Sampling, progress};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -99,6 +100,10 @@ impl Recorder {
         }
     }
 
+    pub fn handle(&self) -> &engine::Handle {
+        &self.engine.handle
+    }
+
     pub fn stop(&mut self) {
         self.engine.stop_sampling();
     }
@@ -109,9 +114,9 @@ impl Recorder {
         range: Option<Span>,
         selection: &Selection,
         detail: Detail,
-    ) -> Result<Profile> {
+    ) -> Result<(Profile, Origins)> {
         let handle = &self.engine.handle;
-        handle.sync();
+        progress::while_doing("naming functions", || handle.sync());
         if let Some(problem) = handle.status().problems.first() {
             log::warn!("the recording is incomplete: {problem}");
         }

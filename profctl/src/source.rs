@@ -1,6 +1,8 @@
 //! Where answers come from: the daemon, files, or our own sampling.
 
 use std::{
+    cell::OnceCell,
+    collections::BTreeMap,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -9,23 +11,36 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::ZonedDateTime;
 use profiler_analysis::{
-    Profile, formats,
-    query::{QueryError, Question, Selection},
+    Profile,
+    code::CodeSource,
+    formats,
+    profile::SourceFile,
+    query::{Query, QueryError, Question, Selection, export},
     time::{Span, resolve_range},
 };
 use profiler_daemon::{server::AFFECTED_HEADER, users};
 use serde::de::DeserializeOwned;
 
 use crate::{
+    binaries::Binaries,
     client,
     failure::{is_empty_selection, usage},
+    progress::while_doing,
     recorder::{Recorder, check_process},
 };
 
-pub enum Source {
+enum Origin {
     Daemon(PathBuf),
-    Files(Vec<PathBuf>),
+    /// With their contents, if they are to be asked more than once.
+    Files(Vec<PathBuf>, Box<OnceCell<Profile>>),
     Own(Box<Recorder>),
+}
+
+pub struct Source {
+    origin: Origin,
+    binary_dirs: Vec<PathBuf>,
+    /// The files that `diff` compares with.
+    base: Vec<PathBuf>,
 }
 
 pub struct Answer {
@@ -50,58 +65,132 @@ fn range(selection: &Selection) -> Result<Option<Span>> {
         .transpose()
 }
 
+/// Names and times mean what they do to the caller, whose time zone may not be the daemon's.
+fn resolve(question: &mut Question) -> Result<Option<Span>> {
+    let as_text = |Span { start, end }: Span| (Some(start.to_string()), Some(end.to_string()));
+    let selection = &mut question.query_mut().selection;
+    users::resolve(selection).map_err(usage)?;
+    let range = range(selection)?;
+    (selection.since, selection.until) = range.map(as_text).unwrap_or_default();
+    if let Question::Diff(options) = question {
+        let now = ZonedDateTime::now();
+        let selected = range.map_or_else(|| resolve_range(None, None, &now), Ok)?;
+        (options.base_since, options.base_until) =
+            options.base_range(selected, &now).map_err(usage)?.map(as_text).unwrap_or_default();
+    }
+    Ok(range)
+}
+
 impl Source {
     pub fn new(socket: &Path, files: &[PathBuf]) -> Self {
-        if files.is_empty() { Self::Daemon(socket.into()) } else { Self::Files(files.into()) }
+        Self::of(if files.is_empty() {
+            Origin::Daemon(socket.into())
+        } else {
+            Origin::Files(files.into(), Box::default())
+        })
+    }
+
+    pub fn own(recorder: Recorder) -> Self {
+        Self::of(Origin::Own(Box::new(recorder)))
+    }
+
+    fn of(origin: Origin) -> Self {
+        Self { origin, binary_dirs: Vec::new(), base: Vec::new() }
+    }
+
+    pub fn with_binaries(self, folders: &[PathBuf]) -> Self {
+        Self { binary_dirs: folders.into(), ..self }
+    }
+
+    pub fn with_base(self, files: &[PathBuf]) -> Self {
+        Self { base: files.into(), ..self }
+    }
+
+    pub fn is_live(&self) -> bool {
+        !matches!(self.origin, Origin::Files(..))
+    }
+
+    pub fn describe(&self) -> String {
+        match &self.origin {
+            Origin::Daemon(_) => "daemon".into(),
+            Origin::Files(paths, _) => {
+                paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ")
+            }
+            Origin::Own(_) => "no daemon: sampling by itself".into(),
+        }
+    }
+
+    /// Reads the files now, and keeps them for every later question.
+    pub fn load(&self, selection: &Selection) -> Result<Option<&Profile>> {
+        let Origin::Files(paths, loaded) = &self.origin else { return Ok(None) };
+        if loaded.get().is_none() {
+            _ = loaded.set(read_files(paths, selection.sample_type.as_deref())?);
+        }
+        Ok(loaded.get())
+    }
+
+    pub fn packed_sources(&self, selection: &Selection) -> Result<BTreeMap<String, SourceFile>> {
+        Ok(self.load(selection)?.map(|profile| profile.sources.clone()).unwrap_or_default())
     }
 
     pub fn ask(&self, mut question: Question) -> Result<Answer> {
-        // Names and times mean what they do to the caller, whose time zone may not be the daemon's.
-        let selection = &mut question.query_mut().selection;
-        users::resolve(selection).map_err(usage)?;
-        let range = range(selection)?;
-        if let Some(Span { start, end }) = range {
-            (selection.since, selection.until) = (Some(start.to_string()), Some(end.to_string()));
-        }
-        let selection = selection.clone();
-        let answer = match self {
-            Self::Daemon(socket) => {
-                client::query(socket, question.command(), &question.to_params()).map(|response| {
-                    let affected_percent = response
-                        .headers()
-                        .get(AFFECTED_HEADER)
-                        .and_then(|it| it.to_str().ok()?.parse().ok());
-                    Answer { body: response.into_body().into(), affected_percent }
-                })
-            }
-            Self::Files(paths) => answer(
-                &question,
-                within(read_files(paths, selection.sample_type.as_deref())?, range)?,
-            ),
-            Self::Own(recorder) => {
-                answer(&question, recorder.read(range, &selection, question.detail())?)
-            }
-        };
-        answer.map_err(|error| {
-            match self.remedy(&selection).filter(|_| is_empty_selection(&error)) {
+        let range = resolve(&mut question)?;
+        let selection = &question.query().selection;
+        self.answer(&question, range).map_err(|error| {
+            match self.remedy(selection).filter(|_| is_empty_selection(&error)) {
                 Some(remedy) => QueryError::NoSamples(format!("{error}: {remedy}")).into(),
                 None => error,
             }
         })
     }
 
+    fn answer(&self, question: &Question, range: Option<Span>) -> Result<Answer> {
+        let selection = &question.query().selection;
+        let read = |paths: &[PathBuf]| read_files(paths, selection.sample_type.as_deref());
+        let base = (!self.base.is_empty()).then(|| read(&self.base)).transpose()?;
+        let mut binaries = Binaries::new(&self.binary_dirs);
+        let profile = match &self.origin {
+            Origin::Daemon(socket) if base.is_none() && self.binary_dirs.is_empty() => {
+                return ask_daemon(socket, question);
+            }
+            // The daemon reads no files of ours, so its profile comes here.
+            Origin::Daemon(socket) => {
+                let query = Query { selection: selection.clone(), ..Query::default() };
+                let fetch = if base.is_some() {
+                    Question::Export(export::Options { query, ..Default::default() })
+                } else {
+                    Question::Pack(query)
+                };
+                formats::read(&ask_daemon(socket, &fetch)?.body, None)?
+            }
+            Origin::Files(paths, loaded) => {
+                within(loaded.get().cloned().map_or_else(|| read(paths), Ok)?, range)?
+            }
+            Origin::Own(recorder) => {
+                let (profile, origins) = recorder.read(range, selection, question.detail())?;
+                return answer(
+                    question,
+                    profile,
+                    None,
+                    &mut recorder.handle().code_source(origins),
+                );
+            }
+        };
+        answer(question, profile, base, &mut |module, addresses| binaries.code(module, addresses))
+    }
+
     /// What to do about a selection that has no samples.
     fn remedy(&self, selection: &Selection) -> Option<String> {
         let is_narrowed = !selection.describe().is_empty();
-        Some(match (self, selection.pid.map(check_process)) {
-            (Self::Files(_), _) => {
+        Some(match (&self.origin, selection.pid.map(check_process)) {
+            (Origin::Files(..), _) => {
                 is_narrowed.then_some("`profctl top --by process` lists what the file has")?.into()
             }
             (_, Some(Err(unknown))) => unknown.to_string(),
-            (Self::Own(_), _) => {
+            (Origin::Own(_), _) => {
                 "nothing selected used the CPU meanwhile; sample for longer with --duration".into()
             }
-            (Self::Daemon(_), _) => is_narrowed
+            (Origin::Daemon(_), _) => is_narrowed
                 .then_some("widen --since, or see what ran with `profctl top --by process`")?
                 .into(),
         })
@@ -110,19 +199,23 @@ impl Source {
     /// Points to `doctor` if many samples are affected.
     pub fn mention_doctor(&self, answer: &Answer, selection: &Selection) {
         let Some(percent) = answer.affected_percent else { return };
-        let inputs = match self {
-            Self::Files(paths) => {
+        let inputs = match &self.origin {
+            Origin::Files(paths, _) => {
                 paths.iter().map(|path| format!(" --input {}", path.display())).collect()
             }
-            Self::Own(_) => " --input FILE` on a `profctl record".into(),
-            Self::Daemon(_) => {
+            Origin::Own(_) => " --input FILE` on a `profctl record".into(),
+            Origin::Daemon(_) => {
                 let times = [("since", &selection.since), ("until", &selection.until)].into_iter();
                 times
                     .filter_map(|(flag, time)| Some(format!(" --{flag} '{}'", time.as_ref()?)))
                     .collect::<String>()
             }
         };
-        let flags = if matches!(self, Self::Own(_)) { String::new() } else { selection.describe() };
+        let flags = if matches!(self.origin, Origin::Own(_)) {
+            String::new()
+        } else {
+            selection.describe()
+        };
         let command = format!("profctl doctor{inputs} {flags}");
         log::info!(
             "{percent:.0}% of the samples lack names, lines or callers: `{}` says why",
@@ -131,8 +224,22 @@ impl Source {
     }
 }
 
-fn answer(question: &Question, profile: Profile) -> Result<Answer> {
-    let reply = question.answer(profile)?;
+fn ask_daemon(socket: &Path, question: &Question) -> Result<Answer> {
+    let response = while_doing("waiting for the daemon", || {
+        client::query(socket, question.command(), &question.to_params())
+    })?;
+    let affected_percent =
+        response.headers().get(AFFECTED_HEADER).and_then(|it| it.to_str().ok()?.parse().ok());
+    Ok(Answer { body: response.into_body().into(), affected_percent })
+}
+
+fn answer(
+    question: &Question,
+    profile: Profile,
+    base: Option<Profile>,
+    code: CodeSource<'_>,
+) -> Result<Answer> {
+    let reply = while_doing("working", || question.answer(profile, base, code))?;
     Ok(Answer { affected_percent: reply.summary.notable_affected_percent(), body: reply.body })
 }
 
@@ -160,7 +267,10 @@ fn read_files(paths: &[PathBuf], sample_type: Option<&str>) -> Result<Profile> {
                 None => profile,
             })
         };
-        merged = Some({ read }().with_context(|| format!("cannot read {}", path.display()))?);
+        merged = Some(
+            while_doing(&format!("reading {}", path.display()), read)
+                .with_context(|| format!("cannot read {}", path.display()))?,
+        );
     }
     merged.context("there is no input")
 }

@@ -4,7 +4,9 @@
 //! the daemon's history as on a file.
 #![forbid(unsafe_code)]
 
+pub mod code;
 pub mod formats;
+pub mod fuzzing;
 pub mod names;
 pub mod profile;
 pub mod query;

@@ -72,6 +72,7 @@ pub struct Offsets {
     pub holder_dumpable: u32,
     pub mm_start_code: u32,
     pub mm_start_stack: u32,
+    pub mm_code_pages: u32,
     pub cred_uid: u32,
     pub cred_euid: u32,
     pub cred_suid: u32,
@@ -86,7 +87,6 @@ pub struct Offsets {
     pub node_id: u32,
     pub node_parent: u32,
     pub node_name: u32,
-    pub padding: u32,
 }
 
 /// Fixed when the program is loaded.

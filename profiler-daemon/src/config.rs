@@ -248,7 +248,7 @@ mod tests {
             ("frequency = 0", 1, "from 1 to 10000"),
             ("[retention]\n\nmax_age = \"soon\"", 3, "not a duration"),
             ("[retention]\nmax_size = \"1,5 GB\"", 2, "not a size"),
-            ("[exclude]\nusers = [\n0,\n\"no-such-user\"]", 4, "no user"),
+            ("[exclude]\nusers = [0, \"no-such-user\"]", 2, "no user"),
             ("[symbols]\ndebuginfod_urls = [\"example.org\"]", 2, "URL"),
             ("socket = /run/x", 1, ""),
         ] {

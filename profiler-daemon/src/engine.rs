@@ -10,6 +10,8 @@ use anyhow::Result;
 use jiff::Timestamp;
 use profiler_analysis::{
     Profile,
+    code::FunctionCode,
+    profile::Module,
     query::{Detail, Selection},
     time::Span,
 };
@@ -20,7 +22,7 @@ use crate::{
     health::{Health, Status},
     kernel::support::{self, Release},
     sampler::{self, Mailbox, Sampler, Scope},
-    store::{self, Folder, ReadError, Store, StoreHandle},
+    store::{self, Folder, Origins, ReadError, Store, StoreHandle},
     symbolize::Symbolizer,
     sys,
 };
@@ -126,7 +128,7 @@ impl Handle {
         selection: &Selection,
         detail: Detail,
         only_user: Option<u32>,
-    ) -> Result<Profile, ReadError> {
+    ) -> Result<(Profile, Origins), ReadError> {
         let deadline = Instant::now() + QUERY_TIME_LIMIT;
         let request = store::Request {
             range,
@@ -137,6 +139,15 @@ impl Handle {
             symbolizer: Some(&self.symbolizer),
         };
         store::read(&self.folder, &request, |path, cause| self.store.report_damage(path, cause))
+    }
+
+    /// The code of a profile that [`Handle::read`] gave, from history or from the binaries.
+    pub fn code_source(
+        &self,
+        origins: Origins,
+    ) -> impl FnMut(&Module, &[u64]) -> Result<Vec<FunctionCode>, String> + use<> {
+        let (symbolizer, deadline) = (self.symbolizer.clone(), Instant::now() + QUERY_TIME_LIMIT);
+        move |module, addresses| origins.code(module, addresses, &symbolizer, deadline)
     }
 
     pub fn status(&self) -> Status {

@@ -28,6 +28,8 @@ mod threads;
 pub mod unwind;
 pub mod users;
 
+pub use self::bytes::hex;
+
 /// The first call of every program that starts an [`engine::Engine`]. The symbol helper is the
 /// same executable, and in that process this call does not return.
 pub fn init() {

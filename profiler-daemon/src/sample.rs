@@ -5,7 +5,10 @@ use std::{ops::Range, sync::Arc};
 use profiler_analysis::profile::{CodeRange, FrameKind, Problem};
 use serde::{Deserialize, Serialize};
 
-use crate::{binary::OpenFile, kernel::symbols::SymbolTable};
+use crate::{
+    binary::{OpenFile, load::Identity},
+    kernel::symbols::SymbolTable,
+};
 
 /// What history keeps of a module. Two modules are the same only if all of this is: a copy of a
 /// binary that belongs to another user never shares its names with the original.
@@ -16,6 +19,8 @@ pub struct ModuleInfo {
     pub content_hash: Option<[u8; 32]>,
     /// The user who owns the file.
     pub owner: u32,
+    /// Nanoseconds since 1970.
+    pub modified: Option<i64>,
     pub build_id: Vec<u8>,
     pub debug_link: Option<DebugLink>,
     /// See [`Elf::shape`](crate::binary::elf::Elf::shape).
@@ -25,6 +30,19 @@ pub struct ModuleInfo {
 }
 
 impl ModuleInfo {
+    pub fn of_binary(path: &str, file: &OpenFile, identity: &Identity) -> Self {
+        Self {
+            content_hash: Some(identity.content_hash),
+            owner: file.owner,
+            modified: path.starts_with('/').then_some(file.version.modified),
+            build_id: identity.build_id.clone(),
+            debug_link: identity.debug_link.clone(),
+            shape: identity.shape,
+            code: identity.layout.hull(),
+            ..Self::named(path, FrameKind::Native)
+        }
+    }
+
     pub fn named(path: &str, kind: FrameKind) -> Self {
         Self { path: path.into(), kind, ..Self::default() }
     }

@@ -98,8 +98,8 @@ impl Scratch {
     /// Records a command into `out.pb`. `options` are those of `profctl record`.
     #[track_caller]
     pub fn record_with(&self, options: &str, command: &str) -> Stacks {
-        self.profctl(&format!("record --frequency 997 --output out.pb {options} -- {command}"))
-            .text();
+        let frequency = if options.contains("--frequency") { "" } else { "--frequency 997" };
+        self.profctl(&format!("record {frequency} --output out.pb {options} -- {command}")).text();
         self.stacks("--input out.pb")
     }
 

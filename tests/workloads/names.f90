@@ -22,12 +22,10 @@ program heat
   use solver
   implicit none
   real(8) :: cells(400000), used
-  procedure(relax), pointer, volatile :: method
-  method => relax
   cells = 1
   used = 0
   do while (used < 1)
-    call method(cells)
+    call relax(cells)
     call cpu_time(used)
   end do
 end program

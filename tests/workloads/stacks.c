@@ -89,12 +89,18 @@ NOINLINE __attribute__((noreturn)) void never_returns(void) {
 /* Its return address is the first byte after it. */
 NOINLINE void ends_in_call(void) { never_returns(); }
 
+#ifdef __x86_64__
+#define SAVED "rbx", "r12", "r13", "r14", "r15"
+#else
+#define SAVED "esi"
+#endif
+
 /* Nothing but a prologue and an epilogue. */
-NOINLINE void saves_registers(void) { __asm__ volatile("" ::: "rbx", "r12", "r13", "r14", "r15"); }
+NOINLINE void saves_registers(void) { __asm__ volatile("" ::: SAVED); }
 
 NOINLINE void calls_saver(void) {
     saves_registers();
-    __asm__ volatile("" ::: "rbx", "r12", "r15");
+    __asm__ volatile("" ::: SAVED);
 }
 
 NOINLINE void prologues(void) {

@@ -77,7 +77,7 @@ pub fn test(filter: Option<&str>) -> Result<()> {
 }
 
 pub fn bench(names: &[String]) -> Result<()> {
-    setup::packages(&["g++", "postgresql", "python3"])?;
+    setup::packages(&["g++", "postgresql", "python3", "time"])?;
     setup::go()?;
     shell::run(&mut cargo("build --locked --release --workspace"))?;
     shell::run(as_root(target_dir().join("release/bench")).args(names))

@@ -1,6 +1,9 @@
 //! What each command does.
 
+pub mod annotate;
+mod diff;
 mod doctor;
+mod pack;
 mod record;
 mod top;
 
@@ -13,7 +16,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::doctor::Check;
 use crate::{
-    cli::{Arguments, Command, Export},
+    cli::{Arguments, Ask, Command, Export},
     client,
     failure::usage,
     output::{Output, print},
@@ -26,6 +29,21 @@ pub fn run(Arguments { socket, command }: Arguments) -> Result<ExitCode> {
         Command::Record(arguments) => return record::run(&arguments),
         Command::Doctor(arguments) => return doctor::run(&socket, arguments),
         Command::Top(arguments) => top::run(&socket, arguments)?,
+        Command::Diff(arguments) => return diff::run(&socket, arguments),
+        Command::Tree(Ask { options, inputs, output }) => show(
+            &Source::new(&socket, &inputs.files),
+            Question::Tree(options),
+            output.json,
+            render::tree,
+        )?,
+        Command::Callers(Ask { options, inputs, output }) => show(
+            &Source::new(&socket, &inputs.files),
+            Question::Callers(options),
+            output.json,
+            render::callers,
+        )?,
+        Command::Annotate(arguments) => annotate::run(&socket, arguments)?,
+        Command::Pack(arguments) => pack::run(&socket, arguments)?,
         Command::Export(arguments) => export(&socket, arguments)?,
         Command::Status(output) => {
             let status = client::status(&socket)?;

@@ -3,6 +3,7 @@
 use std::{
     io,
     os::unix::process::ExitStatusExt,
+    path::Path,
     process::{Child, Command, ExitCode, ExitStatus},
     time::Duration,
 };
@@ -84,7 +85,7 @@ fn status(child: &mut Child) -> Option<ExitStatus> {
 }
 
 fn save(recorder: &Recorder, output: Output, arguments: &Record) -> Result<()> {
-    let view = View::whole(recorder.read(None, &Selection::default(), Detail::Threads)?);
+    let view = View::whole(recorder.read(None, &Selection::default(), Detail::Threads)?.0);
     let answer = Answer {
         body: pprof::write(&view),
         affected_percent: view.summary.notable_affected_percent(),
@@ -100,7 +101,8 @@ fn save(recorder: &Recorder, output: Output, arguments: &Record) -> Result<()> {
     if summary.lost_samples > 0 {
         log::warn!("{} samples were lost: lower --frequency", summary.lost_samples);
     }
-    Source::Files(vec![arguments.output.clone()]).mention_doctor(&answer, &Selection::default());
+    Source::new(Path::new(""), std::slice::from_ref(&arguments.output))
+        .mention_doctor(&answer, &Selection::default());
     Ok(())
 }
 

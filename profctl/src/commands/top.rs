@@ -1,6 +1,9 @@
 //! `profctl top`.
 
-use std::path::Path;
+use std::{
+    io::{self, IsTerminal},
+    path::Path,
+};
 
 use anyhow::{Context, Result};
 use profiler_analysis::query::Question;
@@ -10,6 +13,7 @@ use super::show;
 use crate::{
     cli::Top,
     client::{self, NoDaemon},
+    live,
     recorder::{Recorder, check_process},
     render,
     source::Source,
@@ -19,27 +23,46 @@ use crate::{
 const DEFAULT_ROWS: usize = 30;
 
 pub fn run(socket: &Path, arguments: Top) -> Result<()> {
-    let mut source = Source::new(socket, &arguments.ask.inputs.files);
-    let selection = &arguments.ask.options.query.selection;
+    let mut source = Source::new(socket, &arguments.ask.inputs.files)
+        .with_binaries(&arguments.folders.binary_dirs);
+    let (selection, json) = (&arguments.ask.options.query.selection, arguments.ask.output.json);
+    let has_screen = io::stdin().is_terminal()
+        && io::stdout().is_terminal()
+        && std::env::var_os("TERM").is_none_or(|it| it != "dumb");
+    let is_live = has_screen && !arguments.once && !json;
     let needs_history = selection.since.is_some() || selection.until.is_some();
-    if matches!(source, Source::Daemon(_))
-        && !needs_history
-        && client::status(socket).is_err_and(|it| it.is::<NoDaemon>())
-    {
+    let absence = arguments
+        .ask
+        .inputs
+        .files
+        .is_empty()
+        .then(|| client::status(socket).err())
+        .flatten()
+        .filter(|error| error.is::<NoDaemon>());
+    if let Some(error) = absence {
+        if needs_history {
+            return Err(error);
+        }
         let mut recorder = start_sampling(socket, &arguments)?;
-        log::info!(
-            "no daemon is listening on {}: sampling by itself for {:?} (Ctrl-C ends it sooner)",
-            socket.display(),
-            arguments.duration
-        );
-        recorder.wait(Some(arguments.duration), || {
-            selection.pid.is_some_and(|pid| check_process(pid).is_err())
-        });
-        recorder.stop();
-        source = Source::Own(Box::new(recorder));
+        let length = if is_live {
+            String::new()
+        } else {
+            format!(" for {:?} (Ctrl-C ends it sooner)", arguments.duration)
+        };
+        log::info!("no daemon is listening on {}: sampling by itself{length}", socket.display());
+        if !is_live {
+            recorder.wait(Some(arguments.duration), || {
+                selection.pid.is_some_and(|pid| check_process(pid).is_err())
+            });
+            recorder.stop();
+        }
+        source = Source::own(recorder);
     }
-    let (mut options, json) = (arguments.ask.options, arguments.ask.output.json);
-    if !json {
+    let mut options = arguments.ask.options;
+    if is_live {
+        source.load(&options.query.selection)?;
+        return live::run(source, options, arguments.folders.source_dirs);
+    } else if !json {
         options.query.shaping.limit.get_or_insert(DEFAULT_ROWS);
     }
     show(&source, Question::Top(options), json, render::top)

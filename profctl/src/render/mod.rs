@@ -1,5 +1,7 @@
 //! Answers as text. Every name passes through [`profiler_analysis::text::printable`] on its way.
 
+mod annotation;
+mod calls;
 mod doctor;
 mod status;
 mod table;
@@ -9,9 +11,11 @@ use jiff::{Timestamp, tz::TimeZone};
 use profiler_analysis::{profile::Unit, query::Summary, text};
 
 pub use self::{
+    annotation::{annotation, annotation_cells},
+    calls::{callers, diff, tree},
     doctor::{checks, diagnosis},
     status::status,
-    top::top,
+    top::{times, top, top_cells},
 };
 
 /// The most gaps that are listed one by one.

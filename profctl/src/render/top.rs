@@ -1,6 +1,10 @@
 //! Hotspots as a table.
 
-use profiler_analysis::query::top::{Grouping, Row, Top};
+use profiler_analysis::{
+    profile::Unit,
+    query::top::{Grouping, Row, Top},
+    text::printable,
+};
 
 use super::{more, percent, summary, table::table, value};
 
@@ -14,7 +18,7 @@ pub fn marked(row: &Row) -> String {
 }
 
 /// The headings and cells that follow those of the time.
-pub fn description(by: Grouping, row: &Row) -> Vec<(&'static str, String)> {
+fn description(by: Grouping, row: &Row) -> Vec<(&'static str, String)> {
     let id = |id: Option<u32>| id.map_or("-".into(), |id| id.to_string());
     let (module, name) = (("MODULE<", row.module.clone()), row.name.clone());
     match by {
@@ -22,6 +26,25 @@ pub fn description(by: Grouping, row: &Row) -> Vec<(&'static str, String)> {
         Grouping::Line => {
             let line = if row.file.is_some() { name } else { "-".into() };
             vec![module, ("LINE<", line), ("FUNCTION<", row.function.clone().unwrap_or_default())]
+        }
+        Grouping::Loop => {
+            let (depth, arithmetic) = row.details.as_ref().map_or_else(Default::default, |it| {
+                (
+                    it.depth.to_string(),
+                    format!(
+                        "{}{}",
+                        it.arithmetic,
+                        it.vector_bits.map(|bits| format!(" {bits}-bit")).unwrap_or_default()
+                    ),
+                )
+            });
+            vec![
+                ("DEPTH", depth),
+                ("ARITHMETIC<", arithmetic),
+                module,
+                ("LOOP<", name),
+                ("FUNCTION<", row.function.clone().unwrap_or_default()),
+            ]
         }
         Grouping::File => vec![module, ("FILE<", name)],
         Grouping::Module => vec![("MODULE<", name)],
@@ -32,28 +55,40 @@ pub fn description(by: Grouping, row: &Row) -> Vec<(&'static str, String)> {
     }
 }
 
-pub fn top(top: &Top) -> String {
-    let unit = top.summary.value_unit;
+/// Self and total, each as a value and a percentage.
+pub fn times(row: &Row, unit: Unit) -> [String; 4] {
+    [
+        value(row.own, unit),
+        percent(row.self_percent),
+        value(row.total, unit),
+        percent(row.total_percent),
+    ]
+}
+
+/// The headings and the rows.
+pub fn top_cells(top: &Top) -> (Vec<&'static str>, Vec<Vec<String>>) {
     // Whatever a process or thread does is its own, so self and total time are one.
-    let times = if top.by.is_of_code() {
+    let shown = if top.by.is_of_code() {
         &["SELF", "SELF%", "TOTAL", "TOTAL%"][..]
     } else {
         &["TOTAL", "TOTAL%"]
     };
     let others = description(top.by, &Row::default()).into_iter().map(|(heading, _)| heading);
-    let headings: Vec<&str> = times.iter().copied().chain(others).collect();
     let rows = top.rows.iter().map(|row| {
-        let cells = [
-            value(row.own, unit),
-            percent(row.self_percent),
-            value(row.total, unit),
-            percent(row.total_percent),
-        ];
-        cells
-            .into_iter()
-            .take(times.len())
-            .chain(description(top.by, row).into_iter().map(|(_, cell)| cell))
-            .collect()
+        let times = times(row, top.summary.value_unit).into_iter().take(shown.len());
+        times.chain(description(top.by, row).into_iter().map(|(_, cell)| cell)).collect()
     });
-    format!("{}\n{}{}", summary(&top.summary), table(&headings, rows), more(top.more_rows, "rows"))
+    (shown.iter().copied().chain(others).collect(), rows.collect())
+}
+
+pub fn top(top: &Top) -> String {
+    let (headings, rows) = top_cells(top);
+    let notes: String =
+        top.notes.iter().map(|note| format!("Loops are missing: {}\n", printable(note))).collect();
+    format!(
+        "{}\n{}{}{notes}",
+        summary(&top.summary),
+        table(&headings, rows),
+        more(top.more_rows, "rows")
+    )
 }

@@ -16,7 +16,8 @@ use crate::{
 
 const SAMPLE_TYPE: &str = "samples";
 
-pub fn write(view: &View) -> Vec<u8> {
+/// Each stack as it is written, with its count.
+pub(super) fn stacks(view: &View) -> BTreeMap<String, i64> {
     // Time is written as samples, as flame graph tools expect; bytes and counts as they are.
     let counts_samples = view.profile.meta.unit == Unit::Nanoseconds;
     let mut by_stack: FxHashMap<StackId, i64> = FxHashMap::default();
@@ -32,8 +33,12 @@ pub fn write(view: &View) -> Vec<u8> {
         let sum = lines.entry(line.unwrap_or_else(|| "[no stack]".into())).or_default();
         *sum = sum.saturating_add(value);
     }
+    lines
+}
+
+pub fn write(view: &View) -> Vec<u8> {
     let mut text = String::new();
-    for (line, value) in lines {
+    for (line, value) in stacks(view) {
         _ = writeln!(text, "{line} {value}");
     }
     text.into_bytes()

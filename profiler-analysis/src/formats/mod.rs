@@ -1,7 +1,11 @@
 //! File formats.
 
+pub mod firefox;
 pub mod folded;
+pub mod llvm;
+pub mod pack;
 pub mod pprof;
+pub mod svg;
 
 use std::io::Read;
 
@@ -16,6 +20,7 @@ pub const MAX_INPUT: u64 = 1 << 30;
 const MAX_EXPANSION: u64 = 200;
 /// Below this size, any ratio is harmless.
 const ALWAYS_ALLOWED: u64 = 32 << 20;
+const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
 #[derive(Debug, thiserror::Error)]
@@ -30,24 +35,29 @@ pub enum FormatError {
         .0 >> 20
     )]
     TooLarge(u64),
-    #[error("it is {0}, not a pprof file or folded stacks")]
+    #[error("it is {0}, not a pprof file, a pack or folded stacks")]
     Foreign(&'static str),
     #[error("line {line} is not `frame;frame;... count`: {cause}")]
     BadLine { line: usize, cause: String },
     #[error("it has no sample type {wanted:?}: choose one of {}", .available.join(", "))]
     NoSuchSampleType { wanted: String, available: Vec<String> },
+    #[error("it is a pack of format {0}, which is newer than this program: upgrade it")]
+    NewerPack(u64),
     #[error("its values are too large to be added up")]
     Overflow,
     #[error("it measures {0}, and the inputs before it {1}: choose a common --sample-type")]
     Incompatible(String, String),
 }
 
-/// Reads pprof or folded stacks, gzipped or not.
+/// Reads a pack, or pprof or folded stacks, gzipped or not.
 pub fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, FormatError> {
+    if bytes.starts_with(ZIP_MAGIC) {
+        return pack::read(bytes, sample_type);
+    }
     let inflated;
     let mut bytes = bytes;
     if bytes.starts_with(GZIP_MAGIC) {
-        inflated = inflate(bytes)?;
+        inflated = inflate(bytes, expansion_limit(bytes.len()))?;
         bytes = &inflated;
     }
     if bytes.is_empty() {
@@ -59,8 +69,11 @@ pub fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, FormatEr
     if is_text(bytes) { folded::read(bytes, sample_type) } else { pprof::read(bytes, sample_type) }
 }
 
-fn inflate(bytes: &[u8]) -> Result<Vec<u8>, FormatError> {
-    let limit = (bytes.len() as u64 * MAX_EXPANSION).clamp(ALWAYS_ALLOWED, MAX_INPUT);
+fn expansion_limit(size: usize) -> u64 {
+    (size as u64 * MAX_EXPANSION).clamp(ALWAYS_ALLOWED, MAX_INPUT)
+}
+
+fn inflate(bytes: &[u8], limit: u64) -> Result<Vec<u8>, FormatError> {
     let mut inflated = Vec::new();
     flate2::read::MultiGzDecoder::new(bytes)
         .take(limit + 1)
@@ -70,10 +83,9 @@ fn inflate(bytes: &[u8]) -> Result<Vec<u8>, FormatError> {
 }
 
 fn foreign_kind(bytes: &[u8]) -> Option<&'static str> {
-    let kinds: [(&[u8], &str); 11] = [
+    let kinds: [(&[u8], &str); 10] = [
         (b"PERFILE2", "perf's own data (fold the output of `perf script` first)"),
         (b"\x7fELF", "an executable"),
-        (b"PK\x03\x04", "a zip archive"),
         (b"\x28\xb5\x2f\xfd", "compressed with zstd (decompress it first)"),
         (b"\xfd7zXZ", "compressed with xz (decompress it first)"),
         (b"FLR\0", "a Java Flight Recorder file"),

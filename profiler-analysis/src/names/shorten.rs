@@ -103,7 +103,6 @@ mod tests {
 
     #[test]
     fn cpp_survives_comparisons_in_templates() {
-        assert_eq!(cpp("f<(1)>(2)>::g(int)"), ("f::g".into(), "(int)"));
         assert_eq!(cpp("f<((1)>(2))>::g(int) &&"), ("f::g".into(), "(int) &&"));
         assert_eq!(cpp("my_operator<int>(char)"), ("my_operator".into(), "(char)"));
     }

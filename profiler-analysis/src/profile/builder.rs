@@ -1,14 +1,15 @@
 //! Assembles a profile, storing each distinct part once.
 
-use std::hash::Hash;
+use std::{collections::BTreeMap, hash::Hash};
 
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
 use super::{
     FrameKind, Function, FunctionId, Labels, LabelsId, Line, Location, LocationId, Meta, Module,
-    ModuleId, Profile, Sample, StackId, StackNode,
+    ModuleId, Profile, Sample, SourceFile, StackId, StackNode,
 };
+use crate::code::FunctionCode;
 
 type Set<T> = IndexSet<T, FxBuildHasher>;
 
@@ -20,6 +21,8 @@ pub struct ProfileBuilder {
     stacks: Set<StackNode>,
     labels: Set<Labels>,
     samples: Vec<Sample>,
+    code: BTreeMap<(ModuleId, u64), FunctionCode>,
+    sources: BTreeMap<String, SourceFile>,
     /// The sum of the values' magnitudes, which bounds every sum that a query forms.
     magnitude: u64,
 }
@@ -34,6 +37,8 @@ impl Default for ProfileBuilder {
             stacks: Set::from_iter([empty]),
             labels: Set::default(),
             samples: Vec::new(),
+            code: BTreeMap::new(),
+            sources: BTreeMap::new(),
             magnitude: 0,
         }
     }
@@ -101,6 +106,13 @@ impl ProfileBuilder {
             }
             locations.push(self.location(location));
         }
+        self.code.extend(
+            other
+                .code
+                .into_iter()
+                .map(|((module, address), code)| ((modules[module.index()], address), code)),
+        );
+        self.sources.extend(other.sources);
         let mut stacks = vec![StackId::EMPTY];
         for node in &other.stacks[1..] {
             stacks.push(self.stack(stacks[node.parent.index()], locations[node.location.index()]));
@@ -122,6 +134,8 @@ impl ProfileBuilder {
             stacks: self.stacks.into_iter().collect(),
             labels: self.labels.into_iter().collect(),
             samples: self.samples,
+            code: self.code,
+            sources: self.sources,
         })
     }
 }

@@ -1,17 +1,22 @@
 //! What was sampled: stacks, who ran them, and for how long.
 
+mod attachments;
 mod builder;
 mod labels;
 mod truncation;
 
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    attachments::SourceFile,
     builder::ProfileBuilder,
     labels::{Labels, ProcessStart},
     truncation::Truncation,
 };
-use crate::time::Span;
+use crate::{code::FunctionCode, time::Span};
 
 macro_rules! index_type {
     ($($name:ident),*) => {$(
@@ -43,6 +48,10 @@ pub struct Profile {
     pub(crate) stacks: Vec<StackNode>,
     pub(crate) labels: Vec<Labels>,
     pub(crate) samples: Vec<Sample>,
+    /// By module and address.
+    pub(crate) code: BTreeMap<(ModuleId, u64), FunctionCode>,
+    /// By the path in the debug information. Only a pack has any.
+    pub sources: BTreeMap<String, SourceFile>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,6 +119,8 @@ pub struct Module {
     /// The BLAKE3 hash of the file in hexadecimal; empty if unknown.
     pub content_hash: String,
     pub code: CodeRange,
+    /// When the file was last modified.
+    pub built: Option<Timestamp>,
     /// Why names or lines are missing, if more is known than that they are.
     pub problem: Option<Problem>,
 }
@@ -162,6 +173,13 @@ pub struct Function {
     pub file: String,
     /// The line of its declaration, or 0.
     pub start_line: u32,
+}
+
+impl Function {
+    /// Its file's name without the folder.
+    pub fn file_name(&self) -> &str {
+        self.file.rsplit('/').next().unwrap_or_default()
+    }
 }
 
 /// One instruction, and the source that it came from.

@@ -3,8 +3,8 @@
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
-use super::{Query, Reply, View};
-use crate::formats::{folded, pprof};
+use super::{Query, QueryError, Reply, View};
+use crate::formats::{firefox, folded, llvm, pprof, svg};
 
 #[derive(Clone, Debug, Default, Args, Serialize)]
 pub struct Options {
@@ -24,12 +24,26 @@ pub enum Format {
     Pprof,
     /// One line a stack, for flame graph tools
     Folded,
+    /// A flame graph that can be zoomed and searched in a browser
+    Svg,
+    /// For profiler.firefox.com
+    Firefox,
+    /// A sample profile for clang -fprofile-sample-use
+    Llvm,
 }
 
-pub fn export(view: &View, format: Format) -> Reply {
+pub fn export(view: &View, format: Format) -> Result<Reply, QueryError> {
     let (content_type, body) = match format {
         Format::Pprof => ("application/octet-stream", pprof::write(view)),
         Format::Folded => ("text/plain; charset=utf-8", folded::write(view)),
+        Format::Svg => ("image/svg+xml", svg::write(view)),
+        Format::Firefox => ("application/json", firefox::write(view)),
+        Format::Llvm => ("text/plain; charset=utf-8", llvm::write(view)),
     };
-    Reply { content_type, summary: view.summary.clone(), body }
+    if format == Format::Llvm && body.is_empty() {
+        return Err(QueryError::Function(
+            "no sampled function has the lines that LLVM needs: compile with -g".into(),
+        ));
+    }
+    Ok(Reply { content_type, summary: view.summary.clone(), body })
 }

@@ -2,14 +2,20 @@
 //!
 //! A [`Question`] is at once a command line and an HTTP request: both are parsed by clap.
 
+pub mod annotate;
 mod attribute;
+pub mod callers;
+pub mod diff;
 pub mod doctor;
 pub mod export;
+mod hot_loops;
+mod lookup;
 mod params;
 mod selection;
 mod summary;
 mod symbols;
 pub mod top;
+pub mod tree;
 mod view;
 
 use clap::{Args, Parser};
@@ -17,11 +23,16 @@ use serde::Serialize;
 
 pub(crate) use self::symbols::Frame;
 pub use self::{
+    lookup::FunctionName,
     selection::{Selection, is_within_cgroup, unit_matches},
     summary::{SCHEMA_VERSION, Summary},
     view::View,
 };
-use crate::Profile;
+use crate::{
+    Profile,
+    code::CodeSource,
+    formats::{pack, svg},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum QueryError {
@@ -30,6 +41,9 @@ pub enum QueryError {
     Usage(String),
     #[error("{0}")]
     NoSamples(String),
+    /// The function is unknown or ambiguous, or lacks what the question needs.
+    #[error("{0}")]
+    Function(String),
 }
 
 /// The flags that every query takes.
@@ -81,6 +95,12 @@ fn compile(pattern: &str) -> Result<regex::Regex, QueryError> {
     })
 }
 
+fn parse_percent(text: &str) -> Result<f64, String> {
+    let number =
+        text.trim_end_matches('%').parse().ok().filter(|number| (0.0..=100.0).contains(number));
+    number.ok_or("it must be a number from 0 to 100".into())
+}
+
 fn check_pattern(pattern: &str) -> Result<String, QueryError> {
     compile(pattern).map(|_| pattern.into())
 }
@@ -89,7 +109,12 @@ fn check_pattern(pattern: &str) -> Result<String, QueryError> {
 #[serde(untagged)]
 pub enum Question {
     Top(top::Options),
+    Tree(tree::Options),
+    Callers(callers::Options),
+    Annotate(annotate::Options),
+    Diff(diff::Options),
     Export(export::Options),
+    Pack(Query),
     Doctor(doctor::Options),
 }
 
@@ -122,7 +147,12 @@ impl Question {
     pub fn command(&self) -> &'static str {
         match self {
             Self::Top(_) => "top",
+            Self::Tree(_) => "tree",
+            Self::Callers(_) => "callers",
+            Self::Annotate(_) => "annotate",
+            Self::Diff(_) => "diff",
             Self::Export(_) => "export",
+            Self::Pack(_) => "pack",
             Self::Doctor(_) => "doctor",
         }
     }
@@ -130,7 +160,12 @@ impl Question {
     pub fn query(&self) -> &Query {
         match self {
             Self::Top(options) => &options.query,
+            Self::Tree(options) => &options.query,
+            Self::Callers(options) => &options.query,
+            Self::Annotate(options) => &options.query,
+            Self::Diff(options) => &options.query,
             Self::Export(options) => &options.query,
+            Self::Pack(query) => query,
             Self::Doctor(options) => &options.query,
         }
     }
@@ -138,7 +173,12 @@ impl Question {
     pub fn query_mut(&mut self) -> &mut Query {
         match self {
             Self::Top(options) => &mut options.query,
+            Self::Tree(options) => &mut options.query,
+            Self::Callers(options) => &mut options.query,
+            Self::Annotate(options) => &mut options.query,
+            Self::Diff(options) => &mut options.query,
             Self::Export(options) => &mut options.query,
+            Self::Pack(query) => query,
             Self::Doctor(options) => &mut options.query,
         }
     }
@@ -148,21 +188,51 @@ impl Question {
         match self {
             _ if selection.tid.is_some() => Detail::Threads,
             Self::Top(top::Options { by: top::Grouping::Thread, .. })
-            | Self::Export(export::Options { format: export::Format::Pprof, .. }) => {
-                Detail::Threads
-            }
+            | Self::Pack(_)
+            | Self::Export(export::Options {
+                format: export::Format::Pprof | export::Format::Firefox,
+                ..
+            }) => Detail::Threads,
             Self::Top(options) if !options.by.is_of_code() => Detail::Processes,
             _ if selection.pid.is_some() => Detail::Processes,
             _ => Detail::Stacks,
         }
     }
 
-    pub fn answer(&self, profile: Profile) -> Result<Reply, QueryError> {
-        let view = View::new(profile, self.query())?;
+    /// Only `diff` uses a base. `code` is asked for the functions that the profile has no code of.
+    pub fn answer(
+        &self,
+        profile: Profile,
+        base: Option<Profile>,
+        code: CodeSource<'_>,
+    ) -> Result<Reply, QueryError> {
+        let mut view = View::new(profile, self.query())?;
+        let summary = view.summary.clone();
         Ok(match self {
-            Self::Top(options) => Reply::json(&view.summary, &top::top(&view, options)),
-            Self::Export(options) => export::export(&view, options.format),
-            Self::Doctor(options) => Reply::json(&view.summary, &doctor::doctor(&view, options)),
+            Self::Top(options) => Reply::json(&summary, &top::top(&mut view, options, code)),
+            Self::Tree(options) => Reply::json(&summary, &tree::tree(&view, options)),
+            Self::Callers(options) => Reply::json(&summary, &callers::callers(&view, options)?),
+            Self::Annotate(options) => {
+                Reply::json(&summary, &annotate::annotate(&mut view, options, code)?)
+            }
+            Self::Export(options) => export::export(&view, options.format)?,
+            Self::Doctor(options) => Reply::json(&summary, &doctor::doctor(&view, options)),
+            Self::Diff(options) => {
+                let base = diff::view_of_base(base, options)?;
+                let answer = diff::diff(&view, &base, options)?;
+                match options.format {
+                    diff::Format::Table => Reply::json(&summary, &answer),
+                    diff::Format::Svg => Reply {
+                        content_type: "image/svg+xml",
+                        summary,
+                        body: svg::write_difference(&view, &base, answer.base_scale),
+                    },
+                }
+            }
+            Self::Pack(_) => {
+                view.fetch_code(|_, _| true, code);
+                Reply { content_type: "application/zip", summary, body: pack::write(&view) }
+            }
         })
     }
 }

@@ -121,8 +121,7 @@ fn declarations_by_name<'a>(
 }
 
 fn with_declaration(function: &Function) -> String {
-    let file = function.file.rsplit('/').next().unwrap_or_default();
-    format!("{} ({file}:{})", function.name, function.start_line)
+    format!("{} ({}:{})", function.name, function.file_name(), function.start_line)
 }
 
 fn used_locations(profile: &Profile) -> Vec<bool> {

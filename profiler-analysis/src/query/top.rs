@@ -9,8 +9,12 @@ use serde::{Deserialize, Serialize};
 use super::{
     Frame, Query, Summary, View,
     attribute::{Cost, attribute},
+    hot_loops::{self, LoopDetails},
 };
-use crate::profile::{FrameKind, Labels, LocationId};
+use crate::{
+    code::CodeSource,
+    profile::{FrameKind, Labels, LocationId},
+};
 
 const UNKNOWN: &str = "[unknown]";
 
@@ -30,6 +34,7 @@ pub enum Grouping {
     #[default]
     Function,
     Line,
+    Loop,
     File,
     Module,
     Thread,
@@ -54,6 +59,8 @@ pub struct Top {
     pub rows: Vec<Row>,
     /// How many rows the limit removed.
     pub more_rows: usize,
+    /// Why the loops of some binaries are missing.
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -82,12 +89,18 @@ pub struct Row {
     pub pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tid: Option<u32>,
+    #[serde(rename = "loop", skip_serializing_if = "Option::is_none")]
+    pub details: Option<LoopDetails>,
 }
 
-pub fn top(view: &View, options: &Options) -> Top {
+pub fn top(view: &mut View, options: &Options, code: CodeSource<'_>) -> Top {
+    let notes =
+        if options.by == Grouping::Loop { view.fetch_code(|_, _| true, code) } else { Vec::new() };
+    let view = &*view;
     let mut rows = match options.by {
         Grouping::Function => by_function(view),
         Grouping::Line => by_line(view),
+        Grouping::Loop => hot_loops::rows(view),
         Grouping::File => by_file(view),
         Grouping::Module => by_module(view),
         Grouping::Thread => by_label(view, |it| (it.thread.as_deref(), it.pid, it.tid)),
@@ -104,22 +117,25 @@ pub fn top(view: &View, options: &Options) -> Top {
         (size(a_cost), &a.name, &a.module).cmp(&(size(b_cost), &b.name, &b.module))
     });
     let more_rows = options.query.shaping.cut(&mut rows);
-    let finish = |(row, cost): (Row, Cost)| {
-        let (own, self_percent) = view.summary.share(cost.own);
-        let (total, total_percent) = view.summary.share(cost.total);
-        Row { own, total, self_percent, total_percent, ..row }
-    };
-    let rows = rows.into_iter().map(finish).collect();
-    Top { summary: view.summary.clone(), by: options.by, rows, more_rows }
+    let rows = rows.into_iter().map(|(row, cost)| row.costing(cost, &view.summary)).collect();
+    Top { summary: view.summary.clone(), by: options.by, rows, more_rows, notes }
 }
 
-fn symbol_row(view: &View, symbol: u32) -> Row {
-    let symbol = &view.symbols.all[symbol as usize];
-    Row {
-        name: symbol.name.clone(),
-        module: view.profile.module(symbol.module).name().into(),
-        kind: Some(symbol.kind),
-        ..Row::default()
+impl Row {
+    pub(super) fn of_symbol(view: &View, symbol: u32) -> Self {
+        let symbol = &view.symbols.all[symbol as usize];
+        Self {
+            name: symbol.name.clone(),
+            module: view.profile.module(symbol.module).name().into(),
+            kind: Some(symbol.kind),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn costing(self, cost: Cost, summary: &Summary) -> Self {
+        let ((own, self_percent), (total, total_percent)) =
+            (summary.share(cost.own), summary.share(cost.total));
+        Self { own, total, self_percent, total_percent, ..self }
     }
 }
 
@@ -146,7 +162,7 @@ fn by_function(view: &View) -> Vec<(Row, Cost)> {
     let row = |symbol: u32| {
         let Seen { inlined, called, file } = seen[symbol as usize];
         let file = file.map(String::from);
-        Row { inlined, partly_inlined: inlined && called, file, ..symbol_row(view, symbol) }
+        Row { inlined, partly_inlined: inlined && called, file, ..Row::of_symbol(view, symbol) }
     };
     costs.into_iter().map(|(symbol, cost)| (row(symbol), cost)).collect()
 }
@@ -157,7 +173,7 @@ fn by_line(view: &View) -> Vec<(Row, Cost)> {
         groups.extend(frames.map(|frame| (frame.symbol, file_of(view, frame), frame.line)));
     });
     let row = |(symbol, file, line): (u32, Option<&str>, u32)| {
-        let row = symbol_row(view, symbol);
+        let row = Row::of_symbol(view, symbol);
         let name = match file {
             Some(file) => format!("{}:{line}", file.rsplit('/').next().unwrap_or(file)),
             None => row.name.clone(),

@@ -1,12 +1,20 @@
 //! A profile after selection and shaping: what every query starts from.
 
-use super::{Query, QueryError, Summary, compile, symbols::Symbols};
-use crate::{Profile, profile::LocationId};
+use indexmap::IndexMap;
+
+use super::{Query, QueryError, Summary, attribute::attribute, compile, symbols::Symbols};
+use crate::{
+    Profile,
+    code::CodeSource,
+    names::Spellings,
+    profile::{LocationId, ModuleId},
+};
 
 pub struct View {
     pub(crate) profile: Profile,
     pub(crate) symbols: Symbols,
     pub summary: Summary,
+    pub(crate) full_names: bool,
 }
 
 impl View {
@@ -42,7 +50,7 @@ impl View {
             }
         }
         let summary = Summary::of(&profile);
-        Ok(Self { profile, symbols, summary })
+        Ok(Self { profile, symbols, summary, full_names: shaping.full_names })
     }
 
     /// All of a profile, which may be empty.
@@ -50,8 +58,57 @@ impl View {
         Self {
             symbols: Symbols::new(&profile, &Default::default()),
             summary: Summary::of(&profile),
+            full_names: false,
             profile,
         }
+    }
+
+    /// Gets the code of the `wanted` locations. Returns why some binaries' is missing, the busiest first.
+    pub(super) fn fetch_code(
+        &mut self,
+        wanted: impl Fn(&Self, LocationId) -> bool,
+        source: CodeSource<'_>,
+    ) -> Vec<String> {
+        let profile = &self.profile;
+        let mut lacking = attribute(profile, |at, groups| {
+            let location = profile.location(at);
+            let is_lacking = profile.is_in_binary(location)
+                && profile.code_at(location.module, location.address).is_none();
+            groups.extend(
+                (is_lacking && wanted(self, at)).then_some((location.module, location.address)),
+            );
+        });
+        lacking.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.total.abs()));
+        let mut by_module: IndexMap<_, Vec<u64>> = IndexMap::new();
+        lacking
+            .into_iter()
+            .for_each(|((module, address), _)| by_module.entry(module).or_default().push(address));
+        let mut notes = Vec::new();
+        for (module, addresses) in by_module {
+            match source(self.profile.module(module), &addresses) {
+                Ok(functions) => self.profile.add_code(module, functions),
+                Err(cause) => notes.push(cause),
+            }
+        }
+        notes
+    }
+
+    /// The name of the function that begins at an address, if its code is known or it was sampled.
+    pub(super) fn name_at(&self, module: ModuleId, address: u64) -> Option<String> {
+        let profile = &self.profile;
+        let by_code = profile
+            .code_at(module, address)
+            .and_then(|code| code.source(address).first().map(|(function, _)| *function));
+        let sampled = || {
+            profile
+                .locations
+                .iter()
+                .find(|it| it.module == module && it.entry == address)?
+                .lines
+                .last()
+                .map(|it| profile.function(it.function))
+        };
+        by_code.or_else(sampled).map(|function| Spellings::of(&function.name).short)
     }
 
     /// The names in a stack, outermost first.

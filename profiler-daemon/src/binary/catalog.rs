@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 use super::{
     OpenFile, Workers,
     elf::ElfError,
-    load::{Identity, load},
+    load::{Identity, copy_if_volatile, load},
     open::{Root, Version, without_deleted_suffix},
 };
 use crate::{
@@ -72,6 +72,8 @@ struct File {
 struct Binary {
     identity: OnceCell<Result<Rc<Identity>, ElfError>>,
     unwind: RefCell<Option<Rc<UnwindInfo>>>,
+    /// Dropped together with `unwind`.
+    copy: RefCell<Option<(Arc<std::fs::File>, usize)>>,
     loading: Cell<bool>,
     last_used: Cell<u64>,
 }
@@ -98,7 +100,7 @@ pub struct Progress {
 
 enum Outcome {
     Opened(Vec<io::Result<OpenFile>>),
-    Loaded(Box<Result<(Identity, UnwindInfo), ElfError>>),
+    Loaded(Box<Result<(Identity, UnwindInfo), ElfError>>, Option<std::fs::File>),
 }
 
 enum Work {
@@ -255,15 +257,10 @@ impl Catalog {
         match (binary.identity.get(), unwind) {
             (Some(Ok(identity)), Some(unwind)) => {
                 let module = file.module.get_or_init(|| {
-                    let info = ModuleInfo {
-                        content_hash: Some(identity.content_hash),
-                        owner: file.handle.owner,
-                        build_id: identity.build_id.clone(),
-                        debug_link: identity.debug_link.clone(),
-                        shape: identity.shape,
-                        code: identity.layout.hull(),
-                        ..ModuleInfo::named(&file.path, FrameKind::Native)
-                    };
+                    if let Some((copy, _)) = &*binary.copy.borrow() {
+                        _ = file.handle.copy.set(copy.clone());
+                    }
+                    let info = ModuleInfo::of_binary(&file.path, &file.handle, identity);
                     Arc::new(Module { info, naming: Naming::File(file.handle.clone()) })
                 });
                 Resolved::Binary { module: module.clone(), identity: identity.clone(), unwind }
@@ -284,7 +281,10 @@ impl Catalog {
             _ if binary.loading.get() => Resolved::Pending,
             _ => {
                 let (handle, device) = (file.handle.clone(), file.handle.version.device);
-                let run = move || Outcome::Loaded(Box::new(load(&handle)));
+                let path = file.path.clone();
+                let run = move || {
+                    Outcome::Loaded(Box::new(load(&handle)), copy_if_volatile(&handle, &path))
+                };
                 binary.loading.set(self.start(Work::Load(binary.clone()), device, run));
                 Resolved::Pending
             }
@@ -299,8 +299,12 @@ impl Catalog {
                     mapped.state.replace(state);
                 }
             }
-            (Some(Work::Load(binary)), Outcome::Loaded(result)) => {
+            (Some(Work::Load(binary)), Outcome::Loaded(result, copy)) => {
                 binary.loading.set(false);
+                binary.copy.replace(
+                    copy.and_then(|copy| Some((copy.metadata().ok()?.len() as usize, copy)))
+                        .map(|(size, copy)| (Arc::new(copy), size)),
+                );
                 let mut unwind = UnwindInfo::default();
                 let identity = result.map(|(identity, info)| {
                     unwind = info;
@@ -364,11 +368,13 @@ impl Catalog {
         for (rank, (version, binary)) in newest_first.into_iter().enumerate() {
             let age = now.saturating_sub(binary.last_used.get());
             kept += binary.unwind.borrow().as_ref().map_or(0, |unwind| unwind.size());
+            kept += binary.copy.borrow().as_ref().map_or(0, |(_, size)| *size);
             if kept > UNWIND_LIMIT
                 || (kept > UNWIND_BUDGET && age > RECENT_NANOS)
                 || age > STALE_NANOS
             {
                 binary.unwind.take();
+                binary.copy.take();
             }
             // The two references are this loop's and the map's. A failure may have been passing.
             let is_unused = Rc::strong_count(&binary) == 2;

@@ -11,10 +11,11 @@ use super::{
     ElfAddress, OpenFile,
     elf::{Elf, ElfError},
 };
-use crate::{sample::DebugLink, unwind::UnwindInfo};
+use crate::{sample::DebugLink, sys, unwind::UnwindInfo};
 
 /// Hashing this much takes about a second.
 const MAX_HASHED: u64 = 2 << 30;
+const MAX_COPIED: u64 = 4 << 20;
 const MAX_CODE_SEGMENTS: usize = 64;
 
 /// Where a binary's code is, in its file and in its own addresses.
@@ -38,6 +39,11 @@ impl Layout {
             let inside = file_offset.checked_sub(range.file_offset)?;
             range.start.checked_add(inside).filter(|address| *address < range.end).map(ElfAddress)
         })
+    }
+
+    pub fn file_offset_of(&self, address: ElfAddress) -> Option<u64> {
+        let range = self.0.iter().find(|range| (range.start..range.end).contains(&address.0))?;
+        range.file_offset.checked_add(address.0 - range.start)
     }
 
     /// All the code as one range of whole pages, as a process would map it.
@@ -73,6 +79,20 @@ pub fn load(file: &OpenFile) -> Result<(Identity, UnwindInfo), ElfError> {
         layout: Layout::of(&elf),
     };
     Ok((identity, UnwindInfo::read(&elf)))
+}
+
+/// `cp` and some linkers write over a program in place, and may do so the moment it exits, before
+/// its addresses have been named. So a small one that no package manager looks after is copied.
+pub fn copy_if_volatile(file: &OpenFile, path: &str) -> Option<File> {
+    let is_volatile =
+        path.starts_with('/') && !path.starts_with("/usr/") && file.version.size <= MAX_COPIED;
+    let copy = sys::copy_to_memory(io::Read::take(
+        file.reader().ok().filter(|_| is_volatile)?,
+        MAX_COPIED,
+    ))
+    .ok()?;
+    // This fails if the file changed meanwhile.
+    file.reader().ok().and(Some(copy))
 }
 
 /// A file too large to read is identified by its inode and times, in a hash that no contents have.

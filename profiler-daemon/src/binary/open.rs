@@ -2,16 +2,16 @@
 
 use std::{
     fs::File,
-    io::{self, Write},
+    io,
     os::{
         fd::{AsFd, OwnedFd},
         unix::{ffi::OsStrExt, fs::FileExt},
     },
     path::{Path, PathBuf},
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, OnceLock},
 };
 
-use rustix::fs::{AtFlags, CWD, FileType, MemfdFlags, Mode, OFlags, ResolveFlags, StatxFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
 
 use crate::{
     process::{Region, scan::Scanner},
@@ -53,6 +53,8 @@ pub struct OpenFile {
     pub world_readable: bool,
     /// Where its debug files are to be looked for.
     pub root: Root,
+    /// Read in place of the file, if it is set.
+    pub(super) copy: OnceLock<Arc<File>>,
 }
 
 /// The mount and inode of a folder.
@@ -124,6 +126,7 @@ impl OpenFile {
             owner: stat.stx_uid,
             world_readable,
             root,
+            copy: OnceLock::new(),
         })
     }
 
@@ -131,10 +134,13 @@ impl OpenFile {
     pub fn reader(&self) -> io::Result<File> {
         // Without NONBLOCK, the owner of a lease could hold the call up.
         let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+        if let Some(copy) = self.copy.get() {
+            return File::open(sys::fd_path(copy));
+        }
         let file = rustix::fs::open(sys::fd_path(&self.handle), flags, Mode::empty())?;
         let now = Self::new(file, Root::default())?;
         if (now.version.size, now.version.modified) != (self.version.size, self.version.modified) {
-            return Err(io::Error::other("it was overwritten while it ran"));
+            return Err(io::Error::other("it has been overwritten"));
         }
         Ok(now.handle.into())
     }
@@ -204,9 +210,7 @@ impl OpenFile {
         let region = region.ok_or(io::ErrorKind::NotFound)?;
         let mut image = vec![0; (region.end - region.start) as usize];
         File::open("/proc/self/mem")?.read_exact_at(&mut image, region.start)?;
-        let mut copy = File::from(rustix::fs::memfd_create("vdso", MemfdFlags::CLOEXEC)?);
-        copy.write_all(&image)?;
-        Self::new(copy.into(), Root::default())
+        Self::new(sys::copy_to_memory(image.as_slice())?.into(), Root::default())
     }
 }
 

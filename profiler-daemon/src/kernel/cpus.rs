@@ -103,10 +103,11 @@ fn open(attributes: bindings::perf_event_attr, cpu: u32) -> Result<Option<PerfEv
 }
 
 fn software_event(config: u32) -> bindings::perf_event_attr {
-    let mut attributes = bindings::perf_event_attr::default();
-    attributes.type_ = bindings::PERF_TYPE_SOFTWARE;
-    attributes.config = config.into();
-    attributes
+    bindings::perf_event_attr {
+        type_: bindings::PERF_TYPE_SOFTWARE,
+        config: config.into(),
+        ..Default::default()
+    }
 }
 
 fn timer_attributes(frequency: u32) -> bindings::perf_event_attr {

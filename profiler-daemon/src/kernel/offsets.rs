@@ -35,6 +35,7 @@ pub fn find(btf: &Btf<'_>) -> Result<Offsets, String> {
         holder_dumpable,
         mm_start_code: of("mm_struct", "start_code")?,
         mm_start_stack: of("mm_struct", "start_stack")?,
+        mm_code_pages: of("mm_struct", "exec_vm")?,
         cred_uid: of("cred", "uid")?,
         cred_euid: of("cred", "euid")?,
         cred_suid: of("cred", "suid")?,
@@ -48,6 +49,5 @@ pub fn find(btf: &Btf<'_>) -> Result<Offsets, String> {
         node_id: of("kernfs_node", "id")?,
         node_parent: of("kernfs_node", "__parent").or_else(|_| of("kernfs_node", "parent"))?,
         node_name: of("kernfs_node", "name")?,
-        padding: 0,
     })
 }

@@ -53,12 +53,15 @@ pub struct Release {
 
 impl Release {
     pub fn running() -> Self {
+        let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
+        // `uname` lies under `setarch --uname-2.6`, but is all that there is without `/proc/sys`.
+        let release = Some(read("/proc/sys/kernel/osrelease")).filter(|it| !it.is_empty());
         let uname = rustix::system::uname();
-        let signature = fs::read_to_string("/proc/version_signature").unwrap_or_default();
+        let release = release.unwrap_or_else(|| uname.release().to_string_lossy().into());
         Self::parse(
-            &uname.release().to_string_lossy(),
+            release.trim(),
             &uname.version().to_string_lossy(),
-            &signature,
+            &read("/proc/version_signature"),
         )
     }
 

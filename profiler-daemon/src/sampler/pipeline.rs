@@ -273,12 +273,14 @@ impl Pipeline {
         let mut truncation = unwound.truncation;
         if has(sample_flag::STACK_DROPPED) {
             truncation = truncation.and(Some(Truncation::BufferFull));
-        } else if let Some(hint) = self.hints.learn(
-            header.tid,
-            &unwound.usage,
-            has(sample_flag::PARTIAL_STACK),
-            header.stack_end,
-        ) {
+        } else if truncation != Some(Truncation::UnknownMapping)
+            && let Some(hint) = self.hints.learn(
+                header.tid,
+                &unwound.usage,
+                has(sample_flag::PARTIAL_STACK),
+                header.stack_end,
+            )
+        {
             self.requests.hints.push((header.tid, Some(hint)));
         }
         if unwound.places.is_empty() {

@@ -61,7 +61,7 @@ impl ApiError {
     fn status(&self) -> StatusCode {
         match self.code.as_str() {
             Self::BAD_REQUEST => StatusCode::BAD_REQUEST,
-            Self::NO_SAMPLES | "no_such_route" => StatusCode::NOT_FOUND,
+            Self::NO_SAMPLES | "no_such_function" | "no_such_route" => StatusCode::NOT_FOUND,
             "method_not_allowed" => StatusCode::METHOD_NOT_ALLOWED,
             "too_large" => StatusCode::UNPROCESSABLE_ENTITY,
             "busy" => StatusCode::SERVICE_UNAVAILABLE,
@@ -80,6 +80,7 @@ impl From<QueryError> for ApiError {
         match error {
             QueryError::Usage(message) => Self::new(Self::BAD_REQUEST, message),
             QueryError::NoSamples(message) => Self::new(Self::NO_SAMPLES, message),
+            QueryError::Function(message) => Self::new("no_such_function", message),
         }
     }
 }
@@ -205,14 +206,27 @@ fn answer(
     if now.timestamp().duration_since(range.end) < SETTLED {
         server.sync();
     }
-    let profile = server.engine.read(range, selection, question.detail(), only_user)?;
+    let read = |range: Span| server.engine.read(range, selection, question.detail(), only_user);
+    let base_range = match &question {
+        Question::Diff(options) => {
+            options.base_range(range, &now).map_err(|error| bad_request(error.to_string()))?
+        }
+        _ => None,
+    };
+    let ((profile, origins), base) =
+        (read(range)?, base_range.map(read).transpose()?.map(|(base, _)| base));
     let covered = profile.meta.span;
-    question.answer(profile).map_err(|error| match error {
-        QueryError::NoSamples(cause) => ApiError::new(
-            ApiError::NO_SAMPLES,
-            explain_emptiness(server, &cause, range, covered, only_user),
-        ),
-        other => other.into(),
+    question.answer(profile, base, &mut server.engine.code_source(origins)).map_err(|error| {
+        match error {
+            QueryError::NoSamples(cause) if cause.starts_with("in the base") => {
+                ApiError::new(ApiError::NO_SAMPLES, cause)
+            }
+            QueryError::NoSamples(cause) => ApiError::new(
+                ApiError::NO_SAMPLES,
+                explain_emptiness(server, &cause, range, covered, only_user),
+            ),
+            other => other.into(),
+        }
     })
 }
 

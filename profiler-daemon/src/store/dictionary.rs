@@ -3,7 +3,10 @@
 use std::{collections::hash_map::Entry, sync::Arc};
 
 use indexmap::IndexSet;
-use profiler_analysis::profile::{Function, FunctionId, Line};
+use profiler_analysis::{
+    code::FunctionCode,
+    profile::{Function, FunctionId, Line},
+};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{
@@ -21,11 +24,21 @@ const STACK_BYTES: usize = 24;
 const LOCATION_BYTES: usize = 48;
 const RECORD_BYTES: usize = 200;
 
+/// A function's code is kept once it has had this much CPU time in a few seconds. Keeping that of
+/// every function ever sampled would take more space than the samples.
+const HOT_NANOS: u64 = 100_000_000;
+
 /// Locations of one module that have no names yet.
 pub struct Unnamed {
     pub module: Arc<Module>,
     pub locations: Vec<u32>,
     pub targets: Vec<Target>,
+}
+
+/// Functions of one module whose code is to be kept.
+pub struct Hot {
+    pub module: Arc<Module>,
+    pub entries: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -39,7 +52,12 @@ pub struct Dictionary {
     /// Shortcuts that last for one batch, while its `Arc`s keep their addresses from being reused.
     recent_modules: FxHashMap<usize, u32>,
     recent_tasks: FxHashMap<(Task, u64), u32>,
+    /// By module and entry: the CPU time beneath each function lately, or `None` once it has been hot.
+    heat: FxHashMap<(u32, u64), Option<u64>>,
+    /// By module.
+    pub hot: FxHashMap<u32, Hot>,
     /// What has not been written yet.
+    pub code: Vec<(u32, FunctionCode)>,
     pub additions: Additions,
     pub names: Vec<NameBlock>,
     /// By module.
@@ -73,7 +91,8 @@ impl Dictionary {
     }
 
     pub fn key(&mut self, sample: &Sample, boot: u64) -> Key {
-        let stack = sample.frames.iter().fold(0, |parent, frame| self.stack(parent, frame));
+        let stack =
+            sample.frames.iter().fold(0, |parent, frame| self.stack(parent, frame, sample.weight));
         Key { context: self.context(sample, boot), tid: sample.tid, stitched_parent: 0, stack }
     }
 
@@ -113,13 +132,14 @@ impl Dictionary {
         })
     }
 
-    fn stack(&mut self, parent: u32, frame: &Frame) -> u32 {
+    fn stack(&mut self, parent: u32, frame: &Frame, weight: u64) -> u32 {
         let (module, next_location) = (self.module(&frame.module), self.locations.len() as u32);
         let location = *self.locations.entry((module, frame.address)).or_insert(next_location);
         let is_new_location = location == next_location;
         if is_new_location {
             self.add_location(module, location, frame);
         }
+        self.warm(module, frame, weight);
         let id = self.stacks.len() as u32 + 1;
         match self.stacks.entry((parent, location)) {
             Entry::Occupied(known) => *known.get(),
@@ -130,6 +150,26 @@ impl Dictionary {
                 *new.insert(id)
             }
         }
+    }
+
+    fn warm(&mut self, module: u32, frame: &Frame, weight: u64) {
+        if !matches!(frame.module.naming, Naming::File(_)) {
+            return;
+        }
+        let heat = self.heat.entry((module, frame.entry)).or_insert(Some(0));
+        *heat = heat.map(|nanos| nanos.saturating_add(weight));
+        if heat.take_if(|nanos| *nanos >= HOT_NANOS).is_some() {
+            self.hot
+                .entry(module)
+                .or_insert_with(|| Hot { module: frame.module.clone(), entries: Vec::new() })
+                .entries
+                .push(frame.entry);
+        }
+    }
+
+    /// Forgets the heat of the functions that have not become hot.
+    pub fn cool(&mut self) {
+        self.heat.retain(|_, heat| heat.is_none());
     }
 
     fn add_location(&mut self, module: u32, location: u32, frame: &Frame) {

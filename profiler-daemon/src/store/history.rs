@@ -8,12 +8,13 @@ use std::{
     sync::Arc,
 };
 
+use profiler_analysis::code::FunctionCode;
 use rusqlite::{Connection, TransactionBehavior, params};
 use rustc_hash::FxHashMap;
 
 use super::{
     Folder,
-    dictionary::{Dictionary, Unnamed},
+    dictionary::{Dictionary, Hot, Unnamed},
     folder,
     format::{self, Counts, Key},
     rollup::{self, TIERS},
@@ -34,6 +35,7 @@ const DICTIONARY_BYTES: usize = 16 << 20;
 /// The most counts and windows that wait in memory for a disk that is full.
 const MAX_UNWRITTEN_ENTRIES: usize = 1 << 20;
 const MAX_UNWRITTEN_WINDOWS: usize = 8640;
+const MAX_UNWRITTEN_CODE: usize = 4 << 20;
 const MAX_SEGMENT_AGE: i64 = 86_400 * NANOS_PER_SECOND;
 /// A segment is at most this fraction of what is retained, as the oldest is deleted whole.
 const SEGMENTS_RETAINED: u64 = 8;
@@ -207,10 +209,35 @@ impl History {
         }
     }
 
+    /// Removes the functions that have become hot, each module's with a ticket.
+    pub fn take_hot(&mut self) -> Vec<((u64, u32), Hot)> {
+        self.open
+            .dictionary
+            .hot
+            .drain()
+            .map(|(module, hot)| ((self.generation, module), hot))
+            .collect()
+    }
+
+    /// Begins a new period in which functions may become hot.
+    pub fn cool(&mut self) {
+        self.open.dictionary.cool();
+    }
+
+    pub fn add_code(&mut self, (generation, module): (u64, u32), functions: Vec<FunctionCode>) {
+        let code = &mut self.open.dictionary.code;
+        if generation == self.generation
+            && code.iter().map(|(_, it)| it.bytes.len()).sum::<usize>() < MAX_UNWRITTEN_CODE
+        {
+            code.extend(functions.into_iter().map(|function| (module, function)));
+        }
+    }
+
     /// Whether anything besides the passing of time is unwritten.
     pub fn has_news(&self) -> bool {
         self.open.windows.values().any(|window| window.is_dirty)
             || !self.open.dictionary.names.is_empty()
+            || !self.open.dictionary.code.is_empty()
     }
 
     /// Writes all that is in memory, in one transaction. On failure it stays there for the next try.
@@ -252,12 +279,16 @@ impl History {
                 meta,
             )?;
         }
-        let Dictionary { additions, names, .. } = &mut open.dictionary;
+        let Dictionary { additions, names, code, .. } = &mut open.dictionary;
         if !additions.contexts.is_empty() || !additions.stack_parents.is_empty() {
             segment::append_block(&transaction, "dictionary", additions)?;
         }
         if !names.is_empty() {
             segment::append_block(&transaction, "names", names)?;
+        }
+        for (module, function) in code.iter() {
+            let row = params![module, function.address as i64, format::encode(function)?];
+            transaction.prepare_cached("REPLACE INTO code VALUES (?, ?, ?)")?.execute(row)?;
         }
         // Row IDs are kept only once the transaction has committed.
         let mut new_rows = Vec::new();
@@ -285,7 +316,7 @@ impl History {
         transaction.commit()?;
 
         new_rows.into_iter().for_each(|(row, id)| *row = Some(id));
-        (*additions, *names) = Default::default();
+        (*additions, *names, *code) = Default::default();
         // A sample that comes later for a closed window gets a row of its own.
         let current = rollup::start_of(0, now.div_euclid(NANOS_PER_SECOND));
         open.windows.retain(|start, window| {

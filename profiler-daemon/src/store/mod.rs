@@ -11,7 +11,7 @@
 //! | `meta` | a key and a value: when the segment was begun, and the latest boot |
 //! | `dictionary` | a [`format::Additions`]: the next modules, labels, locations and stacks |
 //! | `names` | a list of [`format::NameBlock`]: functions and lines for locations; later rows win |
-//! | `code` | the bytes of a sampled function |
+//! | `code` | a hot function: a [`FunctionCode`](profiler_analysis::code::FunctionCode) |
 //! | `windows` | the counts of one span of time: a [`format::Counts`] |
 //! | `coverage` | a span in which the timers ran, in nanoseconds since 1970 |
 //!
@@ -39,7 +39,7 @@ pub use self::{
     folder::Folder,
     format::Key,
     history::History,
-    reader::{ReadError, Request, read},
+    reader::{Origins, ReadError, Request, read},
     service::{Store, StoreHandle},
 };
 

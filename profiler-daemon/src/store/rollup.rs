@@ -74,7 +74,7 @@ pub fn expired_until(expiry: i64) -> i64 {
 pub fn maintain(connection: &mut Connection, now: i64, expiry: i64) -> Result<(), SegmentError> {
     let now = now.div_euclid(NANOS_PER_SECOND);
     expire(connection, expired_until(expiry))?;
-    for tier in 1..TIERS.len() {
+    for (tier, span) in TIERS.into_iter().enumerate().skip(1) {
         let all = rows(connection, i64::MIN..now)?;
         let tier_of: BTreeMap<i64, usize> = all.iter().map(|row| (row.id, row.tier)).collect();
         let mut groups: BTreeMap<(i64, Option<i64>), Vec<Row>> = BTreeMap::new();
@@ -84,7 +84,7 @@ pub fn maintain(connection: &mut Connection, now: i64, expiry: i64) -> Result<()
             groups.entry((start_of(tier, row.start), parent)).or_default().push(row);
         }
         for ((start, parent), children) in groups {
-            let age = now - start.saturating_add(TIERS[tier]);
+            let age = now - start.saturating_add(span);
             let is_old = KEPT_FOR.get(tier - 1).is_some_and(|kept| age >= *kept);
             let is_merged = parent.is_some_and(|parent| tier_of[&parent] <= tier);
             let entries = children.iter().fold(0_i64, |sum, row| sum.saturating_add(row.entries));

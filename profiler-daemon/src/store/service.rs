@@ -8,7 +8,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Folder, History, dictionary::Unnamed};
+use profiler_analysis::code::FunctionCode;
+
+use super::{
+    Folder, History,
+    dictionary::{Hot, Unnamed},
+};
 use crate::{
     config::Retention,
     health::Health,
@@ -34,6 +39,7 @@ const STEP_PROBATION: Duration = Duration::from_secs(3600);
 enum Message {
     Batch(Batch),
     Named { ticket: (u64, u32), locations: Vec<u32>, named: Named },
+    Code { ticket: (u64, u32), functions: Vec<FunctionCode> },
     Sync(mpsc::Sender<()>),
     Damaged(PathBuf, String),
     Configure(Retention),
@@ -115,6 +121,7 @@ struct Service {
     /// A segment that is full is closed once its names have come.
     full_since: Option<Instant>,
     last_flush: Instant,
+    last_cooling: Instant,
     last_maintenance: Option<Instant>,
     clock: AgeClock,
 }
@@ -130,6 +137,7 @@ impl Service {
             syncs: Vec::new(),
             full_since: None,
             last_flush: Instant::now(),
+            last_cooling: Instant::now(),
             last_maintenance: None,
             clock: AgeClock::new(sys::wall_nanos(), sys::boot_nanos() as i64),
         }
@@ -142,6 +150,10 @@ impl Service {
                 Ok(Message::Batch(batch)) => self.add(&batch),
                 Ok(Message::Named { ticket, locations, named }) => {
                     self.history.add_names(ticket, &locations, named);
+                    self.jobs_done += 1;
+                }
+                Ok(Message::Code { ticket, functions }) => {
+                    self.history.add_code(ticket, functions);
                     self.jobs_done += 1;
                 }
                 Ok(Message::Sync(done)) => {
@@ -191,6 +203,10 @@ impl Service {
         self.history.add(batch);
         let interval = if self.history.has_news() { FLUSH_INTERVAL } else { IDLE_FLUSH_INTERVAL };
         let is_due = self.last_flush.elapsed() >= interval;
+        if self.last_cooling.elapsed() >= FLUSH_INTERVAL {
+            self.last_cooling = Instant::now();
+            self.history.cool();
+        }
         let is_full = self.history.is_segment_full(sys::wall_nanos());
         self.ask_for_names(|it| {
             is_due
@@ -223,6 +239,18 @@ impl Service {
     fn ask_for_names(&mut self, wanted: impl Fn(&Unnamed) -> bool) {
         if self.jobs_sent - self.jobs_done >= MAX_NAMING_JOBS {
             return;
+        }
+        for (ticket, Hot { module, entries }) in self.history.take_hot() {
+            let (handle, Naming::File(file)) = (self.handle.clone(), &module.naming) else {
+                continue;
+            };
+            self.jobs_sent += 1;
+            self.symbolizer.code(
+                module.info.clone(),
+                Some(file.clone()),
+                entries,
+                move |functions| _ = handle.0.send(Message::Code { ticket, functions }),
+            );
         }
         for (ticket, Unnamed { module, locations, targets }) in self.history.take_unnamed(wanted) {
             let handle = self.handle.clone();

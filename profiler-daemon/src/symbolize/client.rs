@@ -11,18 +11,17 @@ use std::{
             process::{CommandExt, ExitStatusExt},
         },
     },
-    path::Path,
     process::{Child, Command, Stdio},
     time::{Duration, Instant},
 };
 
-use profiler_analysis::text;
+use profiler_analysis::{code::FunctionCode, text};
 use tempfile::TempDir;
 
 use super::{
     debug_files::{Files, build_id_path},
     helper,
-    protocol::{self, ALT_FILE_FD, Names, Reply, Request, Role, Target},
+    protocol::{self, ALT_FILE_FD, FindUnit, Names, Reply, Request, Role, Target},
 };
 
 /// The most time that the helper gets for one request.
@@ -95,17 +94,35 @@ impl Helper {
         &mut self,
         session: u64,
         targets: &[Target],
-        mut find_unit: impl FnMut(&Path) -> Option<File>,
+        find_unit: FindUnit<'_>,
     ) -> io::Result<Names> {
-        protocol::send(&self.socket, &Request::Name { session, targets: targets.into() }, &[])?;
+        match self.ask(&Request::Name { session, targets: targets.into() }, find_unit)? {
+            Reply::Named(names) if names.is_valid_for(targets.len()) => Ok(names),
+            _ => Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
+
+    pub fn code(
+        &mut self,
+        session: u64,
+        addresses: &[u64],
+        find_unit: FindUnit<'_>,
+    ) -> io::Result<Vec<FunctionCode>> {
+        match self.ask(&Request::Code { session, addresses: addresses.into() }, find_unit)? {
+            Reply::Code(functions) => Ok(functions),
+            _ => Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
+
+    fn ask(&mut self, request: &Request, find_unit: FindUnit<'_>) -> io::Result<Reply> {
+        protocol::send(&self.socket, request, &[])?;
         let began = Instant::now();
         while began.elapsed() < PATIENCE {
             match protocol::receive(&self.socket)?.0 {
-                Reply::Named(names) if names.is_valid_for(targets.len()) => return Ok(names),
-                Reply::Named(_) => return Err(io::ErrorKind::InvalidData.into()),
                 Reply::NeedUnit(path) => {
                     protocol::send(&self.socket, &Request::Unit, find_unit(&path).as_slice())?
                 }
+                reply => return Ok(reply),
             }
         }
         Err(io::ErrorKind::TimedOut.into())

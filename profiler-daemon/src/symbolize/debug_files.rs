@@ -173,6 +173,8 @@ impl Finder {
 
     pub fn find(&mut self, info: &ModuleInfo, binary: Option<Arc<OpenFile>>) -> Files {
         let mut files = Files { binary, ..Files::default() };
+        let unreadable = files.binary.as_ref().and_then(|binary| binary.reader().err());
+        files.binary.take_if(|_| unreadable.is_some());
         let has_dwarf =
             |file: &Arc<OpenFile>| inspect(file, |elf| elf.has_dwarf()).unwrap_or(false);
         if !files.binary.as_ref().is_some_and(has_dwarf) {
@@ -190,7 +192,13 @@ impl Finder {
             let places = self.by_name(info, &files.root(), Path::new(&name));
             files.package = places.iter().find_map(|place| place.open(info).ok()).map(Arc::new);
         }
+        if let Some(cause) = unreadable.filter(|_| files.debug.is_none()) {
+            let detail = format!("the binary cannot be read: {cause}");
+            files.problem = Some(Problem { kind: ProblemKind::Unreadable, detail });
+        }
         let mut hasher = crc32fast::Hasher::new();
+        // A helper that has an overwritten binary mapped must not go on using it.
+        hasher.update(&[files.binary.is_some().into()]);
         for file in [&files.debug, &files.alt, &files.package].into_iter().flatten() {
             hasher.update(&file.version.to_bytes());
         }

@@ -13,10 +13,14 @@ use std::{
     io,
     path::PathBuf,
     sync::{Arc, mpsc},
+    time::Instant,
 };
+
+use profiler_analysis::code::FunctionCode;
 
 pub use self::protocol::{Names, Target};
 use crate::{
+    binary::OpenFile,
     config::Symbols as Settings,
     health::Health,
     sample::{Module, ModuleInfo},
@@ -42,6 +46,12 @@ enum Command {
         known: Option<SourceId>,
         targets: Vec<Target>,
         done: mpsc::Sender<Named>,
+    },
+    Code {
+        info: ModuleInfo,
+        binary: Option<Arc<OpenFile>>,
+        addresses: Vec<u64>,
+        done: Box<dyn FnOnce(Vec<FunctionCode>) + Send>,
     },
     Configure(Settings),
 }
@@ -81,6 +91,33 @@ impl Symbolizer {
         let (done, result) = mpsc::channel();
         _ = self.0.send(Command::Improve { info, known, targets, done });
         result
+    }
+
+    /// Reads the functions that contain the addresses, and always calls `done`. Without a `binary`,
+    /// it is looked for among those that run, and at its path.
+    pub fn code(
+        &self,
+        info: ModuleInfo,
+        binary: Option<Arc<OpenFile>>,
+        addresses: Vec<u64>,
+        done: impl FnOnce(Vec<FunctionCode>) + Send + 'static,
+    ) {
+        _ = self.0.send(Command::Code { info, binary, addresses, done: Box::new(done) });
+    }
+
+    pub fn wait_for_code(
+        &self,
+        info: ModuleInfo,
+        binary: Option<Arc<OpenFile>>,
+        addresses: Vec<u64>,
+        deadline: Instant,
+    ) -> Vec<FunctionCode> {
+        let Some(patience) = deadline.checked_duration_since(Instant::now()) else {
+            return Vec::new();
+        };
+        let (done, result) = mpsc::channel();
+        self.code(info, binary, addresses, move |functions| _ = done.send(functions));
+        result.recv_timeout(patience).unwrap_or_default()
     }
 
     pub fn configure(&self, settings: Settings) {

@@ -6,10 +6,13 @@ use std::{
     io::{self, IoSlice, IoSliceMut, Read, Write},
     mem::MaybeUninit,
     os::{fd::AsFd, unix::net::UnixStream},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
-use profiler_analysis::profile::{Function, Line, Problem};
+use profiler_analysis::{
+    code::FunctionCode,
+    profile::{Function, Line, Problem},
+};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
@@ -20,6 +23,9 @@ const MAX_MESSAGE: usize = 64 << 20;
 const MAX_FILES: usize = 4;
 /// The descriptor under which the helper holds a dwz file while blazesym loads it.
 pub const ALT_FILE_FD: i32 = 900;
+
+/// Opens a `.dwo` file.
+pub type FindUnit<'a> = &'a dyn Fn(&Path) -> Option<File>;
 
 /// An address to be named.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -53,6 +59,10 @@ pub enum Request {
         session: u64,
         targets: Vec<Target>,
     },
+    Code {
+        session: u64,
+        addresses: Vec<u64>,
+    },
     Close {
         session: u64,
     },
@@ -63,6 +73,7 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Named(Names),
+    Code(Vec<FunctionCode>),
     /// Asks for a `.dwo` file.
     NeedUnit(PathBuf),
 }

@@ -14,6 +14,7 @@ use super::{
     Command, Named, Names, Settings, SourceId, Target,
     client::Helper,
     debug_files::{Files, Finder},
+    protocol::FindUnit,
 };
 use crate::{
     binary::OpenFile,
@@ -98,11 +99,7 @@ impl Worker {
                 done(self.name(&module.info, &files, &targets));
             }
             Command::Improve { info, known, targets, done } => {
-                let binary = self
-                    .live
-                    .get(&info)
-                    .and_then(Weak::upgrade)
-                    .or_else(|| self.finder.reopen(&info));
+                let binary = self.binary_of(&info);
                 let files = self.finder.find(&info, binary);
                 let has_debug_file = files.debug.is_some();
                 if (has_debug_file || files.binary.is_some())
@@ -110,6 +107,20 @@ impl Worker {
                 {
                     _ = done.send(self.name(&info, &files, &targets));
                 }
+            }
+            Command::Code { info, binary, addresses, done } => {
+                let binary = binary.or_else(|| self.binary_of(&info));
+                let files = self.finder.find(&info, binary);
+                let read = |helper: &mut Helper, session: u64, find_unit: FindUnit<'_>| {
+                    helper.code(session, &addresses, find_unit)
+                };
+                done(
+                    files
+                        .binary
+                        .as_ref()
+                        .and_then(|_| self.with_helper(&info, &files, read))
+                        .unwrap_or_default(),
+                );
             }
             Command::Configure(settings) => {
                 self.memory_limit = settings.memory_limit.0;
@@ -120,16 +131,46 @@ impl Worker {
         }
     }
 
+    fn binary_of(&mut self, info: &ModuleInfo) -> Option<Arc<OpenFile>> {
+        self.live.get(info).and_then(Weak::upgrade).or_else(|| self.finder.reopen(info))
+    }
+
     fn name(&mut self, info: &ModuleInfo, files: &Files, targets: &[Target]) -> Named {
+        let names = self.with_helper(info, files, |helper, session, find_unit| {
+            name_in_pieces(helper, session, targets, find_unit)
+        });
+        let mut names = names.unwrap_or_else(|| Names {
+            lines: vec![Vec::new(); targets.len()],
+            ..Names::default()
+        });
+        let failure = self.failed.get(&(info.clone(), files.source)).map(|(effort, cause)| {
+            let what = if *effort == Effort::Nothing {
+                "its symbols cannot be read"
+            } else {
+                "only the symbol table is used"
+            };
+            Problem { kind: ProblemKind::DebugInfoUnusable, detail: format!("{what}: {cause}") }
+        });
+        names.problem = failure.or(files.problem.clone()).or(names.problem);
+        names.complete &= names.problem.is_none();
+        Named { names, source: files.source }
+    }
+
+    /// Runs `ask` with ever less of the files until the helper survives it.
+    fn with_helper<T>(
+        &mut self,
+        info: &ModuleInfo,
+        files: &Files,
+        ask: impl Fn(&mut Helper, u64, FindUnit<'_>) -> io::Result<T>,
+    ) -> Option<T> {
         let key = (info.clone(), files.source);
-        let mut names = loop {
-            let effort = self.failed.get(&key).map_or(Effort::Everything, |(effort, _)| *effort);
+        loop {
+            let effort =
+                Some(self.failed.get(&key).map_or(Effort::Everything, |(effort, _)| *effort))
+                    .filter(|it| *it != Effort::Nothing)?;
             let was_fresh = self.helper.is_none();
-            if effort == Effort::Nothing {
-                break Names { lines: vec![Vec::new(); targets.len()], ..Names::default() };
-            }
-            let error = match self.ask_helper(info, files, targets, effort) {
-                Ok(names) => break names,
+            let error = match self.in_session(info, files, effort, &ask) {
+                Ok(answer) => return Some(answer),
                 Err(error) => error,
             };
             let cause =
@@ -149,40 +190,30 @@ impl Worker {
                 }
                 self.failed.insert(key.clone(), (next, cause));
             }
-        };
-        let failure = self.failed.get(&key).map(|(effort, cause)| {
-            let what = if *effort == Effort::Nothing {
-                "its symbols cannot be read"
-            } else {
-                "only the symbol table is used"
-            };
-            Problem { kind: ProblemKind::DebugInfoUnusable, detail: format!("{what}: {cause}") }
-        });
-        names.problem = failure.or(files.problem.clone()).or(names.problem);
-        names.complete &= names.problem.is_none();
-        Named { names, source: files.source }
+        }
     }
 
-    fn ask_helper(
+    fn in_session<T>(
         &mut self,
         info: &ModuleInfo,
         files: &Files,
-        targets: &[Target],
         effort: Effort,
-    ) -> io::Result<Names> {
+        ask: impl Fn(&mut Helper, u64, FindUnit<'_>) -> io::Result<T>,
+    ) -> io::Result<T> {
         let helper = match &mut self.helper {
             Some(helper) => helper,
             None => self.helper.insert(Helper::spawn(self.memory_limit)?),
         };
         self.health.helper_pid.set(helper.pid().into());
-        let mut layout = None;
-        let id = match self.sessions.remove(info) {
-            Some(session) if session.source == files.source => session.id,
+        let (id, _layout) = match self.sessions.remove(info) {
+            Some(session) if session.source == files.source => (session.id, None),
             outdated => {
                 outdated.map_or(Ok(()), |session| helper.close(session.id))?;
                 self.next_session += 1;
-                layout = helper.open(self.next_session, files, effort == Effort::Everything)?;
-                self.next_session
+                (
+                    self.next_session,
+                    helper.open(self.next_session, files, effort == Effort::Everything)?,
+                )
             }
         };
         let pinning = files.binary.as_ref().filter(|file| file.pins_mount()).map(Arc::downgrade);
@@ -190,21 +221,7 @@ impl Worker {
             info.clone(),
             Session { id, source: files.source, used: Instant::now(), pinning },
         );
-
-        let mut all = Names { complete: true, ..Names::default() };
-        for piece in targets.chunks(TARGETS_A_REQUEST) {
-            let mut names =
-                helper.name(id, piece, |path| self.finder.split_unit(info, files, path))?;
-            for line in names.lines.iter_mut().flatten() {
-                line.function.0 += all.functions.len() as u32;
-            }
-            all.functions.append(&mut names.functions);
-            all.lines.append(&mut names.lines);
-            all.complete &= names.complete;
-            all.problem = all.problem.or(names.problem);
-        }
-        drop(layout);
-        Ok(all)
+        ask(helper, id, &|path| self.finder.split_unit(info, files, path))
     }
 
     fn close_unused(&mut self) {
@@ -235,4 +252,24 @@ impl Worker {
         self.sessions.clear();
         self.health.helper_pid.set(0);
     }
+}
+
+fn name_in_pieces(
+    helper: &mut Helper,
+    session: u64,
+    targets: &[Target],
+    find_unit: FindUnit<'_>,
+) -> io::Result<Names> {
+    let mut all = Names { complete: true, ..Names::default() };
+    for piece in targets.chunks(TARGETS_A_REQUEST) {
+        let mut names = helper.name(session, piece, find_unit)?;
+        for line in names.lines.iter_mut().flatten() {
+            line.function.0 += all.functions.len() as u32;
+        }
+        all.functions.append(&mut names.functions);
+        all.lines.append(&mut names.lines);
+        all.complete &= names.complete;
+        all.problem = all.problem.or(names.problem);
+    }
+    Ok(all)
 }

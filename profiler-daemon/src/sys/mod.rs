@@ -4,6 +4,7 @@ pub mod perf;
 mod shared_bytes;
 
 use std::{
+    fs::File,
     io,
     os::fd::{AsRawFd, BorrowedFd},
     path::PathBuf,
@@ -36,6 +37,13 @@ pub fn wall_nanos() -> i64 {
 /// A path that opens the same file as the descriptor, even if it has been deleted.
 pub fn fd_path(fd: &impl AsRawFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
+}
+
+/// A file in memory with these contents.
+pub fn copy_to_memory(mut contents: impl io::Read) -> io::Result<File> {
+    let mut copy = File::from(rustix::fs::memfd_create("copy", rustix::fs::MemfdFlags::CLOEXEC)?);
+    io::copy(&mut contents, &mut copy)?;
+    Ok(copy)
 }
 
 /// Gives freed memory back to the kernel, which glibc does only at the end of its heap.

@@ -45,6 +45,10 @@ impl Usage {
 
     pub(super) fn miss(&mut self, address: u64) {
         self.reach(address);
+        if self.far.is_empty() {
+            // How much more was needed is unknown.
+            self.head = MAX_HEAD;
+        }
     }
 }
 

@@ -64,6 +64,14 @@ impl UnwindInfo {
         self.tables.iter().map(cfi::Table::size).sum::<usize>() + self.go.size() + self.bare.size()
     }
 
+    /// The addresses of the function that contains this one.
+    pub fn function_extent(&self, address: ElfAddress) -> Option<std::ops::Range<u64>> {
+        self.go
+            .functions()
+            .chain(self.tables.iter().flat_map(cfi::Table::functions))
+            .find(|it| it.contains(&address.0))
+    }
+
     pub(super) fn goroutine_slot(&self) -> i64 {
         self.go.goroutine_slot
     }

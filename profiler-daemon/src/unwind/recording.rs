@@ -114,6 +114,28 @@ impl Recording {
         unwound.map(|it| (it.places, it.truncation)).context("a recording has no pending code")
     }
 
+    /// A stack as one line, outermost first, with repeats counted. `name` gives the functions of
+    /// the binary called `program`; any other frame goes by its binary.
+    pub fn describe(
+        &self,
+        (places, _): &Replayed,
+        program: &str,
+        mut name: impl FnMut(u64) -> Option<String>,
+    ) -> String {
+        let frame = |place: &Place<Option<usize>>| {
+            let binary = place
+                .module
+                .and_then(|index| self.binaries.get(index))
+                .map_or("[jit]", |it| &it.name);
+            (binary == program).then(|| name(place.address)).flatten().unwrap_or(binary.into())
+        };
+        let frames: Vec<String> = places.iter().rev().map(frame).collect();
+        let runs = frames.chunk_by(|a, b| a == b).map(|run| {
+            if run.len() > 1 { format!("{} x{}", run[0], run.len()) } else { run[0].clone() }
+        });
+        runs.collect::<Vec<_>>().join("; ")
+    }
+
     /// Drops the unwind information that no sample needs.
     pub fn prune(&mut self) -> Result<()> {
         let mut used: BTreeMap<Option<usize>, Vec<ElfAddress>> = BTreeMap::new();

@@ -197,6 +197,7 @@ impl Unwinder {
                 Step::Interruption(x86_64::leave_signal_frame(registers, capture.stack)?)
             }
             Action::Go(role, size) => leave_go_frame(role, size, registers, capture)?,
+            Action::Scanned(_) if x86_64::is_new_thread(capture.registers) => Step::Root,
             Action::Scanned(finding) => leave_bare_frame(finding, registers, capture, map)?,
         })
     }

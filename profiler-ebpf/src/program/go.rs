@@ -16,6 +16,9 @@ const G_SCHED: u64 = 56;
 /// `m.curg` moves between releases; it is one of the four words from here.
 const M_CURG_CANDIDATES: u64 = 176;
 
+/// Where C created the thread, Go's idea of the stack's end leaves out its own first frames.
+const ROOT_FRAMES: u64 = 256;
+
 /// Fills in `goroutine`, and returns the end of the stack that `sp` is on if Go knows it, else 0.
 #[inline(always)]
 pub fn find_stacks(thread_pointer: u64, slot: i64, sp: u64, goroutine: &mut Goroutine) -> u64 {
@@ -45,7 +48,7 @@ pub fn find_stacks(thread_pointer: u64, slot: i64, sp: u64, goroutine: &mut Goro
         return goroutine.stack_high;
     }
     let [low, high]: [u64; 2] = user(g0);
-    if low <= sp && sp < high { high } else { 0 }
+    if low <= sp && sp < high { high + ROOT_FRAMES } else { 0 }
 }
 
 #[inline(always)]

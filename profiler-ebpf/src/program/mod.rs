@@ -108,7 +108,7 @@ fn take_sample(ctx: &PerfEventContext) -> Option<()> {
     Some(())
 }
 
-/// Sends the cgroup's name if this is the first sample since the process began, ran `exec` or
+/// Sends the cgroup's name if this is the first sample since the process began, mapped code or
 /// moved. Such a sample also wakes the daemon, which opens the process's files while it lives.
 #[inline(always)]
 fn announce(ring: &Ring, task: &Task, sample: &Sample, cgroup: &cgroup::Node) -> bool {

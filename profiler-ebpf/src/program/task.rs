@@ -93,10 +93,11 @@ impl Task {
                 == DUMPABLE_BY_OWNER
     }
 
-    /// Changes when the process runs `exec`.
+    /// Changes when the process runs `exec` or maps more code.
     #[inline(always)]
     pub fn memory_id(&self) -> u64 {
-        self.mm
+        let code_pages: u64 = kernel(self.mm, setting!(offsets.mm_code_pages));
+        self.mm ^ code_pages << 40
     }
 
     /// The stack pointer with which the process began.

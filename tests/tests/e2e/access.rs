@@ -17,6 +17,15 @@ const ROUTES: &[&str] = &[
     "/v1/top?by=process",
     "/v1/export?format=folded",
     "/v1/export?format=pprof",
+    "/v1/top?by=loop",
+    "/v1/tree?min_percent=0",
+    "/v1/callers?function=step",
+    "/v1/annotate?function=step&asm",
+    "/v1/diff?base_since=2m&since=1m&base_until=now",
+    "/v1/export?format=svg",
+    "/v1/export?format=firefox",
+    "/v1/export?format=llvm",
+    "/v1/pack?limit=0",
     "/v1/doctor?limit=0",
     "/v1/status?",
     "/metrics?",
@@ -31,7 +40,8 @@ fn start(scratch: &Scratch) -> Daemon {
 fn everything(scratch: &Scratch, user: &str, params: &str) -> String {
     let get = |route: &&str| {
         scratch.run(&format!(
-            "{user} curl -s --unix-socket socket 'http://localhost{route}{params}' | gunzip -cf"
+            "{user} curl -s --unix-socket socket 'http://localhost{route}{params}' > answer
+ case '{route}' in /v1/pack*) python3 -m zipfile -e answer pack; cat pack/*.json; gunzip < pack/*.gz;; *) gunzip -cf answer;; esac"
         ))
     };
     ROUTES.iter().map(get).collect()

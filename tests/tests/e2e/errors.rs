@@ -36,12 +36,9 @@ fn no_btf_or_that_of_an_old_kernel() {
 #[test]
 fn a_kernel_that_is_known_to_freeze() {
     e2e(|scratch| {
-        scratch.write("uname.c", "#include <string.h>\n#include <sys/utsname.h>\nint uname(struct utsname *name) { memset(name, 0, sizeof *name); strcpy(name->release, \"6.2.16\"); return 0; }");
-        scratch.run("gcc -shared -fPIC uname.c -o uname.so");
-        scratch
-            .exec(&format!("env LD_PRELOAD=./uname.so {RECORD}"))
-            .fails(1, &["6.2.16", "freeze", "--assume-kernel-fixed"]);
-        scratch.run(&format!("LD_PRELOAD=./uname.so {RECORD} --assume-kernel-fixed"));
+        scratch.run("echo 6.2.16 > release; mount --bind release /proc/sys/kernel/osrelease");
+        scratch.exec(RECORD).fails(1, &["6.2.16", "freeze", "--assume-kernel-fixed"]);
+        scratch.run(&format!("{RECORD} --assume-kernel-fixed"));
     });
 }
 

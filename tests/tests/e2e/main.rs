@@ -2,10 +2,14 @@
 #![expect(clippy::unwrap_used, reason = "helpers of tests may panic too")]
 
 mod access;
+mod code;
+mod compare;
 mod debug_info;
 mod doctor;
 mod errors;
+mod exchange;
 mod history;
+mod live;
 mod names;
 mod processes;
 mod sampling;

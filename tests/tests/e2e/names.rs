@@ -80,7 +80,7 @@ fn both_rust_manglings() {
 #[test]
 fn fortran_modules() {
     e2e(|scratch| {
-        let stacks = record(scratch, "gfortran -O2 -g -frecursive $W/names.f90");
+        let stacks = record(scratch, "gfortran -O2 -g -frecursive -fPIC $W/names.f90");
         stacks
             .assert_whole(99.0)
             .assert_path("_start;*;main;heat;solver::relax;solver::smooth", 90.0);

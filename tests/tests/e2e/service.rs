@@ -175,13 +175,17 @@ fn slow_and_greedy_clients_never_stall_sampling() {
 fn samples_that_do_not_fit_lose_their_stacks_and_then_are_counted() {
     e2e(|scratch| {
         scratch.run(BUILD_SPLIT);
-        let daemon = Daemon::start(scratch, "frequency = 4999");
+        // The ring keeps the size that suits the first frequency.
+        let daemon = Daemon::start(scratch, "");
+        scratch.write("config.toml", "frequency = 4999");
+        daemon.0.signal(Signal::HUP);
+        eventually("the frequency has changed", || scratch.json("status")["frequency"] == 4999);
         daemon.0.signal(Signal::STOP);
         scratch.run("WORK_SECONDS=2 ./split");
         daemon.0.signal(Signal::CONT);
         scratch
             .stacks("--process split")
-            .assert_has("[truncated: buffer full];step", 5.0)
+            .assert_has("[truncated: buffer full];step;major_part", 5.0)
             .assert_path(SPLIT_PATH, 5.0);
         let top = scratch.json("top --process split");
         let (samples, lost) = (number(&top["samples"]), number(&top["lost_samples"]));

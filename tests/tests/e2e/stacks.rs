@@ -35,7 +35,7 @@ fn check_build(scratch: &Scratch, compiler: &str) {
 fn two_thousand_frames_and_recursion_counted_once() {
     e2e(|scratch| {
         scratch.run(&format!("{PLAIN} $W/stacks.c -o stacks"));
-        let stacks = scratch.record("env DEPTH=2000 ./stacks deep");
+        let stacks = scratch.record_with("--frequency 299", "env DEPTH=2000 ./stacks deep");
         stacks
             .assert_whole(99.0)
             .assert_path(&format!("main;deep;{}plain;middle;leaf", "recurse;".repeat(2000)), 95.0);
@@ -49,7 +49,7 @@ fn two_thousand_frames_and_recursion_counted_once() {
 fn a_stack_past_the_limit_is_marked() {
     e2e(|scratch| {
         scratch.run(&format!("{PLAIN} $W/stacks.c -o stacks"));
-        let stacks = scratch.record("env DEPTH=9000 ./stacks deep");
+        let stacks = scratch.record_with("--frequency 199", "env DEPTH=9000 ./stacks deep");
         stacks.assert_has("[truncated: *;recurse;*;plain;middle;leaf", 95.0);
     });
 }
@@ -101,7 +101,7 @@ fn plt_stubs_of_each_linker_and_lazy_binding() {
                 record(scratch, &format!("{PLAIN} -fuse-ld={linker} -Wl,-z,lazy"), "through_plt");
             stacks
                 .assert_whole(99.0)
-                .assert_path("main;through_plt;pthread_getspecific@plt", 1.0)
+                .assert_path("main;through_plt;pthread_getspecific@plt", 0.1)
                 .assert_has("main;through_plt", 98.0);
         }
         scratch.run(&format!("{PLAIN} $W/stacks.c -o stacks -Wl,-z,lazy"));

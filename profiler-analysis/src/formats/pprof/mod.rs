@@ -36,5 +36,6 @@ struct MappingExtras {
     build_id: String,
     kind: FrameKind,
     content_hash: String,
+    built: Option<jiff::Timestamp>,
     problem: Option<Problem>,
 }

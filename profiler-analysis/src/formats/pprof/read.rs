@@ -173,7 +173,7 @@ impl Tables {
         let extra = extra.ok().and_then(|index| extras.mappings.get(index));
         if let Some(extra) = extra.filter(|extra| extra.path == path && extra.build_id == build_id)
         {
-            module.kind = extra.kind;
+            (module.kind, module.built) = (extra.kind, extra.built);
             module.content_hash.clone_from(&extra.content_hash);
             module.problem.clone_from(&extra.problem);
         }

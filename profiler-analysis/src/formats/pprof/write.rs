@@ -185,6 +185,7 @@ fn add_mappings(
                 build_id: module.build_id.clone(),
                 kind: module.kind,
                 content_hash: module.content_hash.clone(),
+                built: module.built,
                 problem: module.problem.clone(),
             });
         }

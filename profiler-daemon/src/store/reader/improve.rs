@@ -12,7 +12,7 @@ use crate::{
         segment::{self, SegmentError},
         tables::{NameTables, Tables},
     },
-    symbolize::{SourceId, Symbolizer, Target},
+    symbolize::{Symbolizer, Target},
 };
 
 /// Looks only at the modules on the `used` stacks, but improves all their locations.
@@ -30,7 +30,7 @@ pub fn improve(
         is_wanted[module] = tables.modules[module].kind == FrameKind::Native
             && tables.modules[module].content_hash.is_some();
     }
-    let mut groups: BTreeMap<(u32, Option<SourceId>), (Vec<u32>, Vec<Target>)> = BTreeMap::new();
+    let mut groups: BTreeMap<_, (Vec<u32>, Vec<Target>)> = BTreeMap::new();
     for ((location, state), id) in tables.locations.iter().zip(&names.by_location).zip(0..) {
         if is_wanted[location.module as usize] && !state.complete {
             let (ids, targets) = groups.entry((location.module, state.source)).or_default();

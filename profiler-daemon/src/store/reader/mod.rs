@@ -1,5 +1,6 @@
 //! Reads a range of history as a [`Profile`].
 
+mod code;
 mod improve;
 mod tally;
 mod translate;
@@ -17,6 +18,7 @@ use profiler_analysis::{
     time::Span,
 };
 
+pub use self::code::Origins;
 use self::{tally::Tally, translate::Translator};
 use super::{
     Folder, plan,
@@ -71,6 +73,7 @@ struct Reading<'a> {
     /// The requested range, widened to whole windows, in seconds.
     reached: Range<i64>,
     size: usize,
+    origins: Origins,
 }
 
 /// A damaged segment is passed to `on_damage`, and its time becomes a gap.
@@ -78,7 +81,7 @@ pub fn read(
     folder: &Folder,
     request: &Request<'_>,
     mut on_damage: impl FnMut(&Path, String),
-) -> Result<Profile, ReadError> {
+) -> Result<(Profile, Origins), ReadError> {
     let Span { start, end } = request.range;
     let last = end.as_second() - i64::from(end.subsec_nanosecond() == 0);
     let seconds = rollup::start_of(0, start.as_second())..rollup::start_of(0, last) + TIERS[0];
@@ -89,6 +92,7 @@ pub fn read(
         coverage: Vec::new(),
         reached: seconds.clone(),
         size: 0,
+        origins: Origins::default(),
     };
     for path in folder.segments() {
         match reading.add_segment(&path, &seconds) {
@@ -102,9 +106,9 @@ pub fn read(
             }
         }
     }
-    let Reading { builder, mut meta, coverage, reached, .. } = reading;
+    let Reading { builder, mut meta, coverage, reached, origins, .. } = reading;
     (meta.span, meta.gaps) = plan::covered(coverage, &in_nanos(&reached));
-    builder.finish(meta).ok_or(ReadError::TooLarge)
+    Ok((builder.finish(meta).ok_or(ReadError::TooLarge)?, origins))
 }
 
 fn in_nanos(seconds: &Range<i64>) -> Range<i64> {
@@ -164,6 +168,11 @@ impl Reading<'_> {
             Translator::new(&tables, &names, request.only_user.is_some(), &mut self.builder);
         translator.add(&used, tally);
         self.size = self.builder.size();
+        tables
+            .modules
+            .iter()
+            .zip(0..)
+            .for_each(|(info, id)| self.origins.note(info, path.into(), id));
         self.meta.lost_samples = self.meta.lost_samples.saturating_add(lost_samples);
         self.coverage.extend(coverage);
         for window in windows {

@@ -121,6 +121,7 @@ impl<'a> Translator<'a> {
                 build_id: hex(&info.build_id),
                 content_hash: info.content_hash.map(|hash| hex(&hash)).unwrap_or_default(),
                 code: info.code,
+                built: info.modified.map(crate::store::timestamp),
                 problem: info.problem.clone().or(self.names.problems[id].clone()),
             })
         })

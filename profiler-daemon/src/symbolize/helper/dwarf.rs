@@ -39,13 +39,15 @@ fn sections(file: &SharedBytes, is_split: bool) -> impl Fn(SectionId) -> gimli::
     move |id| {
         let bytes: &[u8] = file;
         // Where variables live is of no interest, and often the largest section after the main one.
-        let is_needed = !matches!(
-            id,
-            SectionId::DebugLoc
-                | SectionId::DebugLocLists
-                | SectionId::DebugMacro
-                | SectionId::DebugMacinfo
-        );
+        // It is not worth decompressing, except in a package, whose index must find it whole.
+        let is_needed = is_split
+            || !matches!(
+                id,
+                SectionId::DebugLoc
+                    | SectionId::DebugLocLists
+                    | SectionId::DebugMacro
+                    | SectionId::DebugMacinfo
+            );
         let name = if is_split { id.dwo_name() } else { Some(id.name()) };
         let found =
             Elf::parse(&bytes).ok().zip(name).filter(|_| is_needed).and_then(|(elf, name)| {
@@ -129,7 +131,7 @@ impl SplitUnits {
         loop {
             match lookup {
                 LookupResult::Output(output) => return output,
-                #[expect(clippy::arc_with_non_send_sync, reason = "addr2line's interface")]
+
                 LookupResult::Load { load, continuation } => {
                     lookup = continuation.resume(self.load(&load, find_unit).map(Arc::new))
                 }

@@ -3,22 +3,23 @@
 //! DWARF can take hundreds of megabytes, a mapped file that is truncated raises SIGBUS, and any user
 //! can craft both. So this runs apart from the sampler, without privileges and with a memory limit.
 
+mod code;
 mod declarations;
 mod dwarf;
+mod exports;
 mod plt;
 mod sandbox;
 mod session;
 
 use std::{
     collections::HashMap,
-    fs::File,
     io,
     os::{fd::AsFd, unix::net::UnixStream},
     path::Path,
 };
 
 use self::session::Session;
-use super::protocol::{self, Reply, Request};
+use super::protocol::{self, FindUnit, Reply, Request};
 
 /// The helper is told from the program that it is part of by its first argument.
 pub const PROGRAM_NAME: &str = "profiler-symbols";
@@ -31,9 +32,6 @@ struct SourceFrame {
     line: u32,
     start_line: u32,
 }
-
-/// Asks the daemon for a `.dwo` file.
-type FindUnit<'a> = &'a dyn Fn(&Path) -> Option<File>;
 
 pub fn run_if_asked() {
     let mut arguments = std::env::args_os();
@@ -67,6 +65,14 @@ fn serve(memory_limit: u64) -> io::Result<()> {
             (Request::Name { session, targets }, _) => {
                 let session = sessions.get_mut(&session).ok_or(io::ErrorKind::InvalidInput)?;
                 protocol::send(&socket, &Reply::Named(session.name(&targets, &find_unit)), &[])?;
+            }
+            (Request::Code { session, addresses }, _) => {
+                let session = sessions.get_mut(&session).ok_or(io::ErrorKind::InvalidInput)?;
+                protocol::send(
+                    &socket,
+                    &Reply::Code(code::read(session, &addresses, &find_unit)),
+                    &[],
+                )?;
             }
             (Request::Close { session }, _) => {
                 sessions.remove(&session);

@@ -12,20 +12,21 @@ use blazesym::symbolize::{
 };
 use indexmap::IndexSet;
 use profiler_analysis::{
+    code::x86_64,
     names::without_clone_suffix,
     profile::{Function, FunctionId, Line, Problem, ProblemKind},
 };
-use rustix::fs::MemfdFlags;
 
-use super::{FindUnit, SourceFrame, dwarf::Dwarf, plt::Stubs};
+use super::{FindUnit, SourceFrame, dwarf::Dwarf, exports::Exports, plt::Stubs};
 use crate::{
-    binary::elf::Elf,
+    binary::{ElfAddress, elf::Elf, load::Layout},
     golang::Located,
     symbolize::protocol::{ALT_FILE_FD, Names, Role, Target},
     sys::{self, SharedBytes},
 };
 
 const MAX_NAME: usize = 8 << 10;
+const DIRECT_CALL_LEN: u64 = 5;
 const MAX_INLINE_DEPTH: usize = 128;
 
 /// A file that can be opened by path, as blazesym needs, and is mapped for the other readers.
@@ -39,14 +40,12 @@ impl Mapped {
         // Opening a descriptor's path checks the file's permissions anew, so a file that only its
         // owner may read is copied.
         if File::open(sys::fd_path(&file)).is_err() {
-            let mut copy = File::from(rustix::fs::memfd_create("private", MemfdFlags::CLOEXEC)?);
             if file.metadata()?.len() > limit {
                 return Err(io::Error::other(
                     "only its owner may read it, and it is too large to be copied",
                 ));
             }
-            io::copy(&mut file.by_ref().take(limit), &mut copy)?;
-            file = copy;
+            file = sys::copy_to_memory(file.take(limit))?;
         }
         Ok(Self { bytes: SharedBytes::map(&file)?, file })
     }
@@ -68,6 +67,8 @@ pub struct Session {
     debug: Option<Mapped>,
     go: Option<Go>,
     stubs: Stubs,
+    exports: Exports,
+    layout: Layout,
     /// Reads what blazesym does not: declarations, and split DWARF.
     dwarf: Option<Dwarf>,
     is_blazesym_usable: bool,
@@ -103,6 +104,11 @@ impl Session {
         let mut session = Self {
             symbolizer,
             go: binary.as_ref().and_then(find_go),
+            exports: Exports::default(),
+            layout: binary
+                .as_ref()
+                .and_then(|it| Some(Layout::of(&Elf::parse(&&it.bytes[..]).ok()?)))
+                .unwrap_or_default(),
             stubs: binary.as_ref().map(|it| Stubs::read(&it.bytes)).unwrap_or_default(),
             binary,
             debug,
@@ -114,6 +120,18 @@ impl Session {
             session.open_dwarf(alt, package, has_layout);
         }
         session
+    }
+
+    pub fn binary_bytes(&self) -> Option<SharedBytes> {
+        self.binary.as_ref().map(|binary| binary.bytes.clone())
+    }
+
+    /// The range of the symbol that contains an address, if it has a size.
+    pub fn symbol_extent(&self, address: u64) -> Option<std::ops::Range<u64>> {
+        [&self.debug, &self.binary].into_iter().flatten().find_map(|file| {
+            let symbol = self.look_up(file, false, Target { address, entry: address })?;
+            Some(symbol.addr..symbol.addr.checked_add(symbol.size? as u64)?)
+        })
     }
 
     fn dwarf_file(&self) -> Option<&Mapped> {
@@ -238,9 +256,43 @@ impl Session {
             // The symbol table of a library spells a symbol's version into its name.
             let unversioned =
                 frame.name.split('@').next().filter(|it| !it.is_empty()).unwrap_or(&frame.name);
-            frame.name.truncate(without_clone_suffix(unversioned).len());
+            frame.name = without_clone_suffix(unversioned.trim_start_matches("__GI_")).into();
         }
+        if let Some((outermost, binary)) =
+            frames.last_mut().zip(self.binary.as_ref()).filter(|(it, _)| it.name.starts_with("__"))
+        {
+            let exported = self.exports.at(&binary.bytes, target.entry);
+            outermost.name = exported.map_or(std::mem::take(&mut outermost.name), String::from);
+        }
+        self.join_parts(target.address, &mut frames);
         frames
+    }
+
+    /// GCC splits a function into a head, which it inlines, and a `.part`, which the head calls or
+    /// has inlined in turn. Either way the function would seem to call itself.
+    fn join_parts(&self, address: u64, frames: &mut Vec<SourceFrame>) {
+        frames.dedup_by(|outer, inner| outer.name == inner.name && outer.line == outer.start_line);
+        let callee = || {
+            let (binary, start) =
+                (self.binary.as_ref()?, address.checked_sub(DIRECT_CALL_LEN - 1)?);
+            let bytes: &[u8] = &binary.bytes;
+            let target = x86_64::decode(
+                start,
+                bytes
+                    .get(self.layout.file_offset_of(ElfAddress(start))? as usize..)?
+                    .get(..DIRECT_CALL_LEN as usize)?,
+            )
+            .first()?
+            .call_target()?;
+            self.symbol(Target { address: target, entry: target })
+        };
+        if frames.len() > 1
+            && callee().is_some_and(|it| {
+                it.contains(".part.") && without_clone_suffix(&it) == frames[0].name
+            })
+        {
+            frames.remove(0);
+        }
     }
 
     fn look_up(&self, file: &Mapped, debug_syms: bool, target: Target) -> Option<Sym<'_>> {

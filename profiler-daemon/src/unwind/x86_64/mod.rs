@@ -63,6 +63,12 @@ pub fn is_in_system_call(at: &UserRegisters) -> bool {
     at.rcx == at.ip && at.orig_rax as i64 >= 0
 }
 
+/// Whether the thread is returning from the `clone` that made it, on a stack that is still empty.
+pub fn is_new_thread(at: &UserRegisters) -> bool {
+    const CLONE: [u64; 2] = [56, 435];
+    is_in_system_call(at) && at.rax == 0 && CLONE.contains(&at.orig_rax)
+}
+
 /// The rule of nearly every frame:
 ///
 /// ```text

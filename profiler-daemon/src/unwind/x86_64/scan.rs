@@ -21,7 +21,7 @@ const TRAMPOLINE_LEN: usize = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
     Certain(PlainRule),
-    /// The path may have run past a call that never returns, into the next function.
+    /// The path may have run past a call that never returns, or taken a `switch` for a tail call.
     Doubtful(PlainRule),
     /// The code traps instead of returning, as the outermost frame of a stack does.
     Traps,
@@ -50,7 +50,7 @@ struct Path {
     restored: [Option<Slot>; CALLEE_SAVED.len()],
     /// The slots written since.
     written: Vec<Slot>,
-    /// The stack pointer at the latest call, where it is a multiple of 16.
+    /// The stack pointer at the first call, where it is a multiple of 16.
     aligned: Option<Slot>,
     after_call: bool,
     crossed_padding: bool,
@@ -95,8 +95,12 @@ pub fn scan<'a>(
                 false
             }
             FlowControl::Return => true,
-            // Through a register, it is a tail call only if the frame is gone; else a `switch`.
+            // Through a register, it may be a `switch`, unless the frame has just gone.
             FlowControl::IndirectBranch => {
+                if let (Some(Finding::Certain(rule)), Finding::Nothing) = (path.finding(), fallback)
+                {
+                    fallback = Finding::Doubtful(rule);
+                }
                 instruction.is_ip_rel_memory_operand() || path.after_epilogue
             }
             FlowControl::UnconditionalBranch => {
@@ -112,7 +116,7 @@ pub fn scan<'a>(
             }
             FlowControl::Call | FlowControl::IndirectCall if mnemonic != Mnemonic::Syscall => {
                 paths.push_back(Path {
-                    aligned: path.sp,
+                    aligned: path.aligned.or(path.sp),
                     after_call: true,
                     after_epilogue: false,
                     ..path

@@ -1,0 +1,46 @@
+//! `profctl diff`.
+
+use std::{path::Path, process::ExitCode};
+
+use anyhow::Result;
+use profiler_analysis::query::{
+    Question,
+    diff::{Diff, Format, Options},
+};
+
+use crate::{cli, failure::usage, output::Output, render, source::Source};
+
+const DEFAULT_ROWS: usize = 30;
+const GATE_FAILED: u8 = 3;
+
+pub fn run(socket: &Path, cli::Diff { base, file, ask }: cli::Diff) -> Result<ExitCode> {
+    let (mut options, json) = (ask.options, ask.output.json);
+    if base.is_empty() && !ask.inputs.files.is_empty() {
+        return Err(usage("a file cannot be cut by time: compare it with another, with --base"));
+    } else if json && options.format == Format::Svg {
+        return Err(usage("choose either --json or --format svg"));
+    }
+    if !json {
+        options.query.shaping.limit.get_or_insert(DEFAULT_ROWS);
+    }
+    let output = Output::open(file.as_deref(), false)?;
+    let source = Source::new(socket, &ask.inputs.files).with_base(&base);
+    let answer =
+        source.ask(Question::Diff(Options { format: Format::Table, ..options.clone() }))?;
+    let diff: Diff = answer.parse()?;
+    output.write(&match options.format {
+        Format::Svg => source.ask(Question::Diff(options.clone()))?.body,
+        Format::Table if json => [answer.body.as_slice(), b"\n"].concat(),
+        Format::Table => render::diff(&diff).into_bytes(),
+    })?;
+    source.mention_doctor(&answer, &options.query.selection);
+    for row in &diff.regressions {
+        log::error!(
+            "{} grew from {:.1}% to {:.1}% of the total",
+            row.name,
+            row.base_total_percent,
+            row.total_percent
+        );
+    }
+    Ok(if diff.regressions.is_empty() { ExitCode::SUCCESS } else { GATE_FAILED.into() })
+}

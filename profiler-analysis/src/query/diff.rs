@@ -1,0 +1,236 @@
+//! What changed between a base and the selection.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use clap::{Args, ValueEnum};
+use serde::{Deserialize, Serialize};
+
+use super::{Query, QueryError, Summary, View, attribute::attribute, summary::percent};
+use crate::{
+    Profile,
+    time::{Span, TimeError, check_time, resolve_range},
+};
+
+/// A change counts as real at this many standard deviations. A profile has hundreds of functions,
+/// so the usual two would flag several of them every time.
+const SIGMAS: f64 = 3.0;
+
+#[derive(Clone, Debug, Default, Args, Serialize)]
+pub struct Options {
+    /// The start of a base in history
+    #[arg(long, value_name = "TIME", value_parser = check_time, allow_hyphen_values = true)]
+    pub base_since: Option<String>,
+    /// Its end [default: where the selection begins]
+    #[arg(long, value_name = "TIME", value_parser = check_time, allow_hyphen_values = true, requires = "base_since")]
+    pub base_until: Option<String>,
+    /// Exit with 3 if a function's share of the total grows by more than this many percentage
+    /// points, and by more than noise
+    #[arg(long, value_name = "POINTS", value_parser = super::parse_percent)]
+    pub fail_above: Option<f64>,
+    /// What to write
+    #[arg(long, value_enum, default_value_t)]
+    pub format: Format,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub query: Query,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    /// Functions, ranked by change
+    #[default]
+    Table,
+    /// A flame graph of the selection, red where it grew and blue where it shrank
+    Svg,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Diff {
+    #[serde(flatten)]
+    pub summary: Summary,
+    pub base: Summary,
+    /// What the base's values were multiplied by, to be of the selection's duration.
+    pub base_scale: f64,
+    pub rows: Vec<Change>,
+    pub more_rows: usize,
+    /// The rows that fail the gate, whatever the limit.
+    pub regressions: Vec<Change>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Change {
+    pub name: String,
+    pub module: String,
+    #[serde(rename = "self")]
+    pub own: f64,
+    pub total: f64,
+    pub base_self: f64,
+    pub base_total: f64,
+    pub self_change: f64,
+    pub total_change: f64,
+    pub total_percent: f64,
+    pub base_total_percent: f64,
+    /// Whether chance alone could explain both changes.
+    pub within_noise: bool,
+}
+
+impl Options {
+    /// The range of a base in history, given that of the selection.
+    pub fn base_range(
+        &self,
+        selected: Span,
+        now: &jiff::ZonedDateTime,
+    ) -> Result<Option<Span>, TimeError> {
+        let Some(since) = self.base_since.as_deref() else { return Ok(None) };
+        let mut range = resolve_range(Some(since), self.base_until.as_deref(), now)?;
+        if self.base_until.is_none() && range.start < selected.start {
+            range.end = selected.start;
+        }
+        Ok(Some(range))
+    }
+}
+
+pub(super) fn view_of_base(base: Option<Profile>, options: &Options) -> Result<View, QueryError> {
+    let base = base.ok_or_else(|| {
+        QueryError::Usage("diff needs a base: give --base or --base-since".into())
+    })?;
+    let mut query = options.query.clone();
+    // A file is of another run, which had other PIDs.
+    if options.base_since.is_none() {
+        (query.selection.pid, query.selection.tid) = (None, None);
+    }
+    View::new(base, &query).map_err(|error| QueryError::NoSamples(format!("in the base, {error}")))
+}
+
+/// The time that a profile covers, without its gaps.
+fn duration(summary: &Summary) -> Option<f64> {
+    let gaps: f64 = summary.gaps.iter().map(|gap| gap.duration().as_secs_f64()).sum();
+    Some(summary.end?.duration_since(summary.start?).as_secs_f64() - gaps)
+        .filter(|seconds| *seconds > 0.0)
+}
+
+/// Memory in use is a level and not a rate, and profiles without times cannot be scaled.
+fn base_scale(current: &Summary, base: &Summary) -> f64 {
+    let durations =
+        duration(current).zip(duration(base)).filter(|_| !current.event.starts_with("inuse_"));
+    durations.map_or(1.0, |(current, base)| current / base)
+}
+
+/// The self and total value of each function, by its full name and module.
+type Costs = BTreeMap<(String, String), (String, [f64; 2])>;
+
+fn hashes(view: &View) -> BTreeSet<(&str, &str)> {
+    view.profile
+        .modules
+        .iter()
+        .map(|module| (module.name(), module.content_hash.as_str()))
+        .collect()
+}
+
+fn costs(view: &View, other: &View) -> Costs {
+    let (own_hashes, other_hashes) = (hashes(view), hashes(other));
+    let other_modules: BTreeSet<&str> = other_hashes.iter().map(|(name, _)| *name).collect();
+    let rebuilt: BTreeSet<&str> =
+        own_hashes.symmetric_difference(&other_hashes).map(|(name, _)| *name).collect();
+    let module_of =
+        |symbol: u32| view.profile.module(view.symbols.all[symbol as usize].module).name();
+    // A rebuild moves unnamed functions, so they can be compared only all together. A binary that
+    // the other side lacks may have been renamed, so its functions are matched by name alone.
+    let groups = attribute(&view.profile, |at, groups| {
+        groups.extend(view.symbols.frames(at).iter().map(|frame| {
+            let (module, symbol) =
+                (module_of(frame.symbol), &view.symbols.all[frame.symbol as usize]);
+            let is_lumped = frame.function.is_none() && rebuilt.contains(module);
+            (
+                if is_lumped { "[unnamed code]" } else { &symbol.spellings.full },
+                if other_modules.contains(module) { module } else { "" },
+            )
+        }));
+    });
+    let shown: BTreeMap<&str, &str> =
+        view.symbols.all.iter().map(|it| (it.spellings.full.as_str(), it.name.as_str())).collect();
+    let entry = |((name, module), cost): ((&str, &str), super::attribute::Cost)| {
+        let values = [cost.own, cost.total].map(|value| view.summary.share(value).0);
+        ((name.into(), module.into()), (shown.get(name).unwrap_or(&name).to_string(), values))
+    };
+    groups.into_iter().map(entry).collect()
+}
+
+/// How many samples a value stands for, and the value of one.
+fn in_samples(summary: &Summary, value: f64) -> (f64, f64) {
+    // Folded stacks and other counts are their own samples.
+    let weight = (summary.total.abs() / summary.samples.max(1) as f64).max(f64::MIN_POSITIVE);
+    (value.abs() / weight, weight)
+}
+
+pub fn diff(view: &View, base: &View, options: &Options) -> Result<Diff, QueryError> {
+    let (now, then) = (&view.summary, &base.summary);
+    if (&now.event, now.value_unit) != (&then.event, then.value_unit) {
+        let message = format!(
+            "the base measures {} and the selection {}: choose a common --sample-type",
+            then.event, now.event
+        );
+        return Err(QueryError::Usage(message));
+    }
+    let scale = base_scale(now, then);
+    let mut both: BTreeMap<_, (String, [[f64; 2]; 2])> = BTreeMap::new();
+    for (side, costs) in [costs(base, view), costs(view, base)].into_iter().enumerate() {
+        for (key, (name, values)) in costs {
+            let entry = both.entry(key).or_default();
+            (entry.0, entry.1[side]) = (name, values);
+        }
+    }
+    // Counts of samples are Poisson: their variance is their mean.
+    let is_noise = |base_value: f64, value: f64| {
+        let ((base_count, base_weight), (count, weight)) =
+            (in_samples(then, base_value), in_samples(now, value));
+        let variance =
+            (base_count + 1.0) * (base_weight * scale).powi(2) + (count + 1.0) * weight.powi(2);
+        (value - base_value * scale).abs() <= SIGMAS * variance.sqrt()
+    };
+    let changes =
+        both.into_iter().map(|((_, module), (name, [[base_self, base_total], [own, total]]))| {
+            Change {
+                name,
+                module,
+                own,
+                total,
+                base_self: base_self * scale,
+                base_total: base_total * scale,
+                self_change: own - base_self * scale,
+                total_change: total - base_total * scale,
+                total_percent: percent(total, now.total),
+                base_total_percent: percent(base_total, then.total),
+                within_noise: is_noise(base_self, own) && is_noise(base_total, total),
+            }
+        });
+    let mut rows: Vec<Change> = changes.collect();
+    rows.sort_by(|a, b| {
+        b.self_change
+            .abs()
+            .total_cmp(&a.self_change.abs())
+            .then(b.total_change.abs().total_cmp(&a.total_change.abs()))
+    });
+
+    let (samples, base_samples) = (now.samples.max(1) as f64, then.samples.max(1) as f64);
+    let fails = |row: &&Change| {
+        let pooled = (row.total_percent * samples + row.base_total_percent * base_samples)
+            / (samples + base_samples);
+        let noise =
+            SIGMAS * (pooled * (100.0 - pooled) * (1.0 / samples + 1.0 / base_samples)).sqrt();
+        options
+            .fail_above
+            .is_some_and(|allowed| row.total_percent - row.base_total_percent > allowed.max(noise))
+    };
+    let regressions = rows.iter().filter(fails).cloned().collect();
+    let more_rows = options.query.shaping.cut(&mut rows);
+    Ok(Diff {
+        summary: now.clone(),
+        base: then.clone(),
+        base_scale: scale,
+        rows,
+        more_rows,
+        regressions,
+    })
+}

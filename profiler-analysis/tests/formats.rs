@@ -1,0 +1,180 @@
+//! Reading other tools' files, damaged files and old packs, and what holds of every query.
+#![expect(clippy::unwrap_used, reason = "helpers of tests may panic too")]
+
+use std::io::Write;
+
+use pprof::protos as proto;
+use profiler_analysis::{Profile, formats, fuzzing, query::Question};
+use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+use prost::Message;
+use serde_json::{Value, json};
+
+fn config() -> ProptestConfig {
+    ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+}
+
+fn reply(profile: &Profile, command: &str, params: &[(&str, &str)]) -> Vec<u8> {
+    let params: Vec<_> =
+        params.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+    let question = Question::from_params(command, &params).unwrap();
+    question.answer(profile.clone(), None, &mut |_, _| Err("no binaries".into())).unwrap().body
+}
+
+fn ask(profile: &Profile, command: &str, params: &[(&str, &str)]) -> Value {
+    serde_json::from_slice(&reply(profile, command, params)).unwrap()
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// Has sparse IDs, two sample types, a sample without locations and an address without a symbol.
+fn foreign() -> Vec<u8> {
+    let line = |function_id, line| proto::Line { function_id, line };
+    let sample = |location_id: &[u64], value| proto::Sample {
+        location_id: location_id.into(),
+        value: vec![1, value],
+        label: vec![proto::Label { key: 8, num: 42, ..Default::default() }],
+    };
+    let function =
+        |id, name| proto::Function { id, name, system_name: name, filename: 9, start_line: 1 };
+    let profile = proto::Profile {
+        string_table: [
+            "",
+            "samples",
+            "count",
+            "wall",
+            "microseconds",
+            "/bin/app",
+            "outer",
+            "inner",
+            "pid",
+            "a.c",
+        ]
+        .map(String::from)
+        .into(),
+        sample_type: vec![proto::ValueType { ty: 1, unit: 2 }, proto::ValueType { ty: 3, unit: 4 }],
+        mapping: vec![proto::Mapping { id: 77, filename: 5, ..Default::default() }],
+        function: vec![function(u64::MAX, 6), function(5000, 7)],
+        location: vec![
+            proto::Location {
+                id: 1 << 40,
+                mapping_id: 77,
+                address: 0x10,
+                line: vec![line(5000, 3), line(u64::MAX, 9)],
+                is_folded: false,
+            },
+            proto::Location { id: 3, mapping_id: 77, address: 0x1a2b, ..Default::default() },
+        ],
+        sample: vec![
+            sample(&[1 << 40], 500_000),
+            sample(&[3, 1 << 40], 250_000),
+            sample(&[], 250_000),
+        ],
+        ..Default::default()
+    };
+    profile.encode_to_vec()
+}
+
+#[test]
+fn another_tools_pprof_is_read_and_survives_our_formats() {
+    let profile = formats::read(&foreign(), None).unwrap();
+    let top = ask(&profile, "top", &[("pid", "42")]);
+    let rows: Vec<_> = top["rows"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|row| json!([row["name"], row["self"], row["total"]]))
+        .collect();
+    assert_eq!(
+        json!([top["event"], top["total"], top["samples"], rows]),
+        json!([
+            "wall",
+            1.0,
+            3,
+            [["inner", 0.5, 0.75], ["app+0x1a2b", 0.25, 0.25], ["outer", 0.0, 0.75]]
+        ])
+    );
+    for bytes in [gzip(&foreign()), reply(&profile, "export", &[]), reply(&profile, "pack", &[])] {
+        assert_eq!(ask(&formats::read(&bytes, None).unwrap(), "top", &[("pid", "42")]), top);
+    }
+    assert_eq!(
+        String::from_utf8(reply(&profile, "export", &[("format", "llvm")])).unwrap(),
+        "outer:1:0\n 8: inner:1\n  2: 1\n"
+    );
+}
+
+#[test]
+fn a_bomb_is_refused_at_the_limit() {
+    let mut best = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    best.write_all(&vec![0; 1 << 20]).unwrap();
+    let error = formats::read(&best.finish().unwrap().repeat(256), None).unwrap_err().to_string();
+    assert!(error.contains("expands to more than") && error.contains("1 GiB"), "{error}");
+}
+
+#[test]
+fn a_pack_of_format_1_opens_whole() {
+    let pack = formats::read(include_bytes!("data/format-1.pack"), None).unwrap();
+    assert_eq!(ask(&pack, "top", &[])["rows"][0]["name"], "major_part");
+    assert!(
+        ask(&pack, "annotate", &[("function", "step"), ("asm", "1")])["instructions"]
+            .to_string()
+            .contains("imul")
+    );
+    assert!(pack.sources.values().any(|file| file.text.contains("major line")));
+}
+
+#[test]
+fn a_newer_pack_is_refused() {
+    let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    archive.start_file("manifest.json", zip::write::SimpleFileOptions::default()).unwrap();
+    archive
+        .write_all(br#"{"format": "profiler-pack", "format_version": 2, "sources": 7}"#)
+        .unwrap();
+    assert!(
+        formats::read(archive.finish().unwrap().get_ref(), None)
+            .unwrap_err()
+            .to_string()
+            .contains("format 2")
+    );
+}
+
+proptest! {
+    #![proptest_config(config())]
+
+    #[test]
+    fn damage_never_causes_a_panic(changes in prop::collection::vec(any::<(Index, u8)>(), 0..4), cut: Option<Index>) {
+        for mut bytes in [foreign(), b"main;_ZN1a1bEi;c 7\nmain -2\n".to_vec()] {
+            let is_intact = changes.is_empty() && cut.is_none();
+            changes.iter().for_each(|(position, byte)| *position.get_mut(&mut bytes) = *byte);
+            bytes.truncate(cut.map_or(usize::MAX, |cut| cut.index(bytes.len())));
+            prop_assert!(fuzzing::profile(&bytes) >= 15 || !is_intact);
+        }
+    }
+
+    #[test]
+    fn names_times_and_code_never_cause_a_panic(text in "(_Z|_R|_ZN|a<)?[0-9A-Za-z_<>():.@ é-]{0,30}", code in prop::collection::vec(any::<u8>(), 0..60)) {
+        prop_assert!(fuzzing::words(text.as_bytes()).max(fuzzing::words(&code)) < 1 << 15);
+    }
+
+    /// Compares each query with counting by hand, on stacks with every kind of recursion.
+    #[test]
+    fn recursion_is_counted_once(stacks in prop::collection::vec((prop::collection::vec("[a-d]", 1..7), 1..9_u32), 1..12)) {
+        let folded: String = stacks.iter().map(|(frames, count)| format!("{} {count}\n", frames.join(";"))).collect();
+        let profile = formats::read(folded.as_bytes(), None).unwrap();
+        let count = |wanted: &dyn Fn(&[String]) -> bool| stacks.iter().filter(|(frames, _)| wanted(frames)).map(|(_, count)| f64::from(*count)).sum::<f64>();
+        let sum = |rows: &Value, key: &str, wanted: &dyn Fn(&Value) -> bool| rows.as_array().unwrap().iter().filter(|it| wanted(it)).map(|it| it[key].as_f64().unwrap()).sum::<f64>();
+        let [down, up] = ["0", "1"].map(|bottom_up| ask(&profile, "tree", &[("bottom_up", bottom_up), ("min_percent", "0")])["rows"].take());
+        prop_assert_eq!([&down, &up].map(|rows| sum(rows, "total", &|it| it["depth"] == 0)), [count(&|_| true); 2]);
+        for row in ask(&profile, "top", &[])["rows"].as_array().unwrap() {
+            let name = row["name"].as_str().unwrap();
+            let (own, total) = (count(&|frames| frames.last().unwrap() == name), count(&|frames| frames.iter().any(|it| it == name)));
+            prop_assert_eq!((row["self"].as_f64(), row["total"].as_f64()), (Some(own), Some(total)));
+            prop_assert_eq!([&down, &up].map(|rows| sum(rows, "self", &|it| it["name"] == name)), [own; 2]);
+            let calls = ask(&profile, "callers", &[("function", name)]);
+            prop_assert_eq!((sum(&calls["callers"], "total", &|_| true), sum(&calls["callees"], "total", &|_| true)), (total, total - own));
+        }
+    }
+}

@@ -1,0 +1,40 @@
+# The first process of a guest that has only busybox. The prelude precedes it.
+profiler-daemon --frequency 199 &
+until profctl status >/dev/null 2>&1; do sleep 0.2; done
+
+# A hybrid host has the unit in v2 and, with Docker's own driver, the container only in v1.
+id=0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef
+mkdir -p /v2 /v1
+mount -t cgroup2 none /v2
+mount -t cgroup -o pids none /v1
+run_in() {
+    mkdir -p "$1"
+    sh -c "echo \$\$ > $1/cgroup.procs; exec $2"
+}
+run_in /v2/system.slice/web.service /bin/split
+WORK_SECONDS=0.3 run_in /v2/machine.slice/libpod-$id.scope "/bin/stacks plain"
+WORK_SECONDS=0.3 run_in /v1/docker/f${id#0} "/bin/stacks in_kernel"
+report unit folded --unit web
+report container-v2 folded --container 0123456789ab
+report container-v1 folded --cgroup /docker
+report units profctl top --by unit --json
+report containers profctl top --by container --json
+
+# One module takes the other's place. The loop device does its work in a kernel thread.
+keep_busy() { timeout 3 sh -c "while :; do dd if=/dev/zero of=$1 bs=1M count=16 oflag=direct 2>/dev/null; done"; }
+insmod /modules/brd.ko rd_nr=1 rd_size=16384
+keep_busy /dev/ram0
+profctl top >/dev/null
+rmmod brd
+insmod /modules/loop.ko
+truncate -s 16M /disk
+losetup /dev/loop0 /disk
+keep_busy /dev/loop0
+report all folded
+report modules profctl top --json
+report status profctl status --json
+
+echo 2 > /proc/sys/kernel/kptr_restrict
+profctl record --output /hidden.pb -- /bin/stacks in_kernel
+report hidden folded --input /hidden.pb
+report hidden-doctor profctl doctor --input /hidden.pb

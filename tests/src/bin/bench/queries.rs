@@ -1,0 +1,133 @@
+//! How fast `top` is on a week of a busy 64-core host.
+//!
+//! That history is generated. Stacks are recorded from PostgreSQL under pgbench, and each window
+//! draws as many of them as 64 CPUs would give at 49 Hz, for 64 processes.
+
+use std::{
+    sync::{Arc, mpsc},
+    time::{Duration, Instant},
+};
+
+use profiler_daemon::{
+    config::Config,
+    sample::{Sample, Task},
+    sampler::{Options, Sampler, Scope},
+    store::{Folder, History, Key},
+    symbolize::Symbolizer,
+    sys::{NANOS_PER_SECOND, wall_nanos},
+};
+use profiler_tests::{Daemon, Run, Scratch};
+
+use crate::{median, report, storage::Database};
+
+const CPUS: u32 = 64;
+const FREQUENCY: i64 = 49;
+const HOUR: i64 = 3600;
+const DAY: i64 = 24 * HOUR;
+
+fn record_stacks(scratch: &Scratch) -> Vec<Sample> {
+    let _database = Database::start(scratch);
+    let (sender, batches) = mpsc::channel();
+    let options =
+        Options { frequency: 997, scope: Scope::All, rules: Default::default(), tap: None };
+    let sampler = Sampler::start(
+        options,
+        Box::new(move |batch, _| sender.send(batch).ok().and(None)),
+        Arc::default(),
+    );
+    std::thread::sleep(Duration::from_secs(10));
+    drop(sampler.unwrap());
+    batches.try_iter().flat_map(|batch| batch.samples).collect()
+}
+
+/// Every recorded sample as each of the processes would have it, named by the real helper.
+fn intern(history: &mut History, symbolizer: &Symbolizer, recorded: &mut [Sample]) -> Vec<Key> {
+    let mut keys = Vec::new();
+    for pid in 1..=CPUS {
+        for sample in recorded.iter_mut() {
+            sample.task = Task { pid, ..sample.task.clone() };
+            (sample.tid, sample.weight) = (pid, (NANOS_PER_SECOND / FREQUENCY) as u64);
+        }
+        keys.extend(history.keys(recorded));
+    }
+    for (ticket, unnamed) in history.take_unnamed(|_| true) {
+        let (sender, named) = mpsc::channel();
+        symbolizer.name(unnamed.module, unnamed.targets, move |named| _ = sender.send(named));
+        history.add_names(ticket, &unnamed.locations, named.recv().unwrap());
+    }
+    keys
+}
+
+fn generate(scratch: &Scratch, mut recorded: Vec<Sample>) {
+    let mut config = Config::default();
+    config.retention.max_size.0 = 16 << 30;
+    let symbolizer =
+        Symbolizer::start(config.symbols, scratch.path("cache"), Arc::default()).unwrap();
+    let end = wall_nanos() / NANOS_PER_SECOND / 10 * 10;
+    let mut time = (end - 7 * DAY) / 600 * 600;
+    let folder = Arc::new(Folder::open(&scratch.path("data")).unwrap());
+    let mut history =
+        History::open(folder, config.retention, "", time * NANOS_PER_SECOND, Arc::default());
+    let (mut keys, mut random) = (intern(&mut history, &symbolizer, &mut recorded), 1_u64);
+    let mut counts = vec![0_u32; keys.len()];
+    while time < end {
+        // Old time is written in the steps to which it would have been rolled up by now.
+        let step = match end - time {
+            age if age > 2 * DAY + 600 => 600,
+            age if age > 6 * HOUR + 60 => 60,
+            _ => 10,
+        };
+        for _ in 0..step * FREQUENCY * i64::from(CPUS) {
+            random = random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            counts[(((random >> 32) * keys.len() as u64) >> 32) as usize] += 1;
+        }
+        for (key, count) in keys.iter().zip(&mut counts).filter(|(_, count)| **count > 0) {
+            history.count(time * NANOS_PER_SECOND, *key, std::mem::take(count).into());
+        }
+        history.cover(time * NANOS_PER_SECOND..(time + step) * NANOS_PER_SECOND);
+        time += step;
+        assert!(history.flush(time * NANOS_PER_SECOND));
+        if history.is_segment_full(time * NANOS_PER_SECOND) {
+            history.begin_segment();
+            keys = intern(&mut history, &symbolizer, &mut recorded);
+        }
+    }
+    history.flush(end * NANOS_PER_SECOND);
+    history.maintain(end * NANOS_PER_SECOND);
+}
+
+pub fn run() {
+    let scratch = Scratch::default();
+    let recorded = record_stacks(&scratch);
+    report("recorded samples to draw from", recorded.len() as f64, "", None);
+    generate(&scratch, recorded);
+    let _daemon = Daemon::start(&scratch, "[retention]\nmax_size = \"16 GiB\"");
+    report(
+        "size of the week",
+        scratch.json("status")["store"]["bytes"].as_f64().unwrap() / f64::from(1 << 20),
+        "MiB",
+        None,
+    );
+    for (range, limit) in [("1h", 100.0), ("7d", 1000.0)] {
+        report(
+            &format!("samples in {range}"),
+            scratch.json(&format!("top --since {range}"))["samples"].as_f64().unwrap() / 1e6,
+            "M",
+            None,
+        );
+        for (flags, limit) in [("", Some(limit)), ("--pid 7", None), ("--by process", None)] {
+            let time = |_| {
+                std::thread::sleep(Duration::from_millis(300));
+                let began = Instant::now();
+                scratch.profctl(&format!("top --since {range} {flags}")).text();
+                began.elapsed().as_secs_f64() * 1e3
+            };
+            report(
+                &format!("profctl top --since {range} {flags}"),
+                median((0..5).map(time).collect()),
+                "ms",
+                limit,
+            );
+        }
+    }
+}

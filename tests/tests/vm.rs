@@ -1,0 +1,74 @@
+//! Sampling on Debian's kernels, and what needs a whole machine: modules, cgroups and sysctls.
+
+use profiler_tests::{
+    Scratch,
+    guest::{PRELUDE, boot, fetched},
+    row,
+};
+
+fn sample_on(series: &str) {
+    let scratch = Scratch::default();
+    let mounts = "/bin/busybox --install -s /bin; export PATH=/bin\nmount -t proc none /proc; mount -t sysfs none /sys; mount -t devtmpfs none /dev";
+    scratch.write(
+        "init",
+        format!(
+            "#!/bin/busybox sh\n{mounts}\n{PRELUDE}\n{}\npoweroff -f\n",
+            include_str!("../guest/init.sh")
+        ),
+    );
+    scratch.run(&format!(
+        "mkdir -p root/bin root/proc root/sys root/dev root/tmp root/modules; install init root/init
+         cp /bin/busybox root/bin
+         for program in profctl profiler-daemon; do strip $(which $program) -o root/bin/$program; done
+         for program in split stacks; do gcc -O2 -g $W/$program.c -o root/bin/$program; done
+         cp --parents $(ldd root/bin/profiler-daemon | grep -o '/[^ ]*') root
+         find {} -name 'brd.ko*' -o -name 'loop.ko*' | xargs cp -t root/modules
+         find root/modules -name '*.xz' | xargs -r unxz
+         cd root; find . | cpio --create --format newc --quiet > ../initrd",
+        fetched(series).display()
+    ));
+    let reports = boot(&scratch, series, "-initrd initrd", "");
+
+    reports
+        .stacks("unit")
+        .assert_whole(99.0)
+        .assert_path("_start;*;main;simulate;step;major_part", 50.0);
+    reports.stacks("container-v2").assert_path("main;plain;middle;leaf", 70.0);
+    reports.stacks("container-v1").assert_has("main;in_kernel;*;do_syscall_64;*;vfs_read", 60.0);
+    row(&reports.json("units"), "web.service");
+    let id = "0123456789abcdef".repeat(4);
+    row(&reports.json("containers"), &id);
+    row(&reports.json("containers"), &id.replacen('0', "f", 1));
+
+    let (modules, all) = (reports.json("modules"), reports.stacks("all"));
+    assert_eq!(row(&modules, "brd_submit_bio")["module"], "[brd]");
+    assert_eq!(row(&modules, "loop_process_work")["module"], "[loop]");
+    all.assert_path("ret_from_fork;kthread;worker_thread;*;loop_process_work", 1.0)
+        .assert_lacks("worker_thread;*;brd_*");
+    assert_eq!(
+        all.count(
+            |frames| frames.contains(&"kthread".into()) && !frames[0].starts_with("ret_from_fork")
+        ),
+        0,
+        "{all}"
+    );
+    let status = reports.json("status");
+    assert!(status["lost_samples"] == 0 && status["problems"] == serde_json::json!([]), "{status}");
+
+    reports
+        .stacks("hidden")
+        .assert_whole(99.0)
+        .assert_has("main;in_kernel;*;[kernel]", 60.0)
+        .assert_lacks("vfs_read");
+    assert!(reports.text("hidden-doctor").contains("kptr_restrict"));
+}
+
+#[test]
+fn linux_6_1() {
+    sample_on("6.1");
+}
+
+#[test]
+fn linux_6_12() {
+    sample_on("6.12");
+}
