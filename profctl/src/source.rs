@@ -39,8 +39,8 @@ enum Origin {
 pub struct Source {
     origin: Origin,
     binary_dirs: Vec<PathBuf>,
-    /// The files that `diff` compares with.
-    base: Vec<PathBuf>,
+    /// What `diff` compares with, if that is in files.
+    base: Option<Profile>,
 }
 
 pub struct Answer {
@@ -95,15 +95,16 @@ impl Source {
     }
 
     fn of(origin: Origin) -> Self {
-        Self { origin, binary_dirs: Vec::new(), base: Vec::new() }
+        Self { origin, binary_dirs: Vec::new(), base: None }
     }
 
     pub fn with_binaries(self, folders: &[PathBuf]) -> Self {
         Self { binary_dirs: folders.into(), ..self }
     }
 
-    pub fn with_base(self, files: &[PathBuf]) -> Self {
-        Self { base: files.into(), ..self }
+    pub fn with_base(self, files: &[PathBuf], selection: &Selection) -> Result<Self> {
+        let base = (!files.is_empty()).then(|| read_files(files, selection.sample_type.as_deref()));
+        Ok(Self { base: base.transpose()?, ..self })
     }
 
     pub fn is_live(&self) -> bool {
@@ -147,7 +148,7 @@ impl Source {
     fn answer(&self, question: &Question, range: Option<Span>) -> Result<Answer> {
         let selection = &question.query().selection;
         let read = |paths: &[PathBuf]| read_files(paths, selection.sample_type.as_deref());
-        let base = (!self.base.is_empty()).then(|| read(&self.base)).transpose()?;
+        let base = self.base.clone();
         let mut binaries = Binaries::new(&self.binary_dirs);
         let profile = match &self.origin {
             Origin::Daemon(socket) if base.is_none() && self.binary_dirs.is_empty() => {

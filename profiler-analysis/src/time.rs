@@ -29,6 +29,18 @@ impl Span {
     }
 }
 
+/// The time between the first and the last of some spans that none of them covers.
+pub fn gaps_between(mut spans: Vec<Span>) -> Vec<Span> {
+    spans.sort_by_key(|span| span.start);
+    let (mut reached, mut gaps) =
+        (spans.first().map(|span| span.end).unwrap_or_default(), Vec::new());
+    for span in spans {
+        gaps.extend((span.start > reached).then_some(Span { start: reached, end: span.start }));
+        reached = reached.max(span.end);
+    }
+    gaps
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TimeError {
     #[error(

@@ -94,7 +94,12 @@ fn another_tools_pprof_is_read_and_survives_our_formats() {
             "wall",
             1.0,
             3,
-            [["inner", 0.5, 0.75], ["app+0x1a2b", 0.25, 0.25], ["outer", 0.0, 0.75]]
+            [
+                ["inner", 0.5, 0.75],
+                ["[no stack]", 0.25, 0.25],
+                ["app+0x1a2b", 0.25, 0.25],
+                ["outer", 0.0, 0.75]
+            ]
         ])
     );
     for bytes in [gzip(&foreign()), reply(&profile, "export", &[]), reply(&profile, "pack", &[])] {
@@ -103,6 +108,49 @@ fn another_tools_pprof_is_read_and_survives_our_formats() {
     assert_eq!(
         String::from_utf8(reply(&profile, "export", &[("format", "llvm")])).unwrap(),
         "outer:1:0\n 8: inner:1\n  2: 1\n"
+    );
+}
+
+#[test]
+fn values_without_a_count_of_samples_keep_their_proportions_and_fail_the_gate() {
+    let [base, now] = [100_000, 9_000_000].map(|value| {
+        let mut file = proto::Profile::decode(foreign().as_slice()).unwrap();
+        file.string_table[1] = "contentions".into();
+        file.sample[1].value[1] = value;
+        formats::read(&file.encode_to_vec(), None).unwrap()
+    });
+    let folded = String::from_utf8(reply(&now, "export", &[("format", "folded")])).unwrap();
+    assert_eq!(folded, "[no stack] 250000\nouter;inner 500000\nouter;inner;app+0x1a2b 9000000\n");
+    let gate = Question::from_params("diff", &[("fail_above".into(), "50".into())]).unwrap();
+    let answer: Value = serde_json::from_slice(
+        &gate.answer(now, Some(base), &mut |_, _| Ok(Vec::new())).unwrap().body,
+    )
+    .unwrap();
+    assert_eq!(answer["regressions"][0]["name"], "app+0x1a2b");
+}
+
+#[test]
+fn the_time_between_merged_profiles_is_a_gap() {
+    let [first, second] = [1_000, 4_600].map(|second: i64| {
+        let file = proto::Profile::decode(foreign().as_slice()).unwrap();
+        let file = proto::Profile {
+            time_nanos: second * 1_000_000_000,
+            duration_nanos: 10_000_000_000,
+            ..file
+        };
+        formats::read(&file.encode_to_vec(), None).unwrap()
+    });
+    let gaps = formats::merge(second, first).unwrap().meta.gaps;
+    assert_eq!(gaps.iter().map(|gap| gap.duration().as_secs()).collect::<Vec<_>>(), [3590]);
+}
+
+#[test]
+fn a_demangled_name_stays_whole_in_a_pack() {
+    let profile = formats::read(b"main;ns::solve<double>(int) 9\n", None).unwrap();
+    let packed = formats::read(&reply(&profile, "pack", &[]), None).unwrap();
+    assert_eq!(
+        ask(&packed, "top", &[("full_names", "1")])["rows"][0]["name"],
+        "ns::solve<double>(int)"
     );
 }
 

@@ -136,7 +136,7 @@ impl Handle {
             detail,
             only_user,
             deadline,
-            symbolizer: Some(&self.symbolizer),
+            symbolizer: Some(&self.symbolizer).filter(|_| self.health.naming_is_stuck.get() == 0),
         };
         store::read(&self.folder, &request, |path, cause| self.store.report_damage(path, cause))
     }

@@ -56,6 +56,8 @@ pub struct Health {
     /// 0 while there is no helper.
     pub helper_pid: Counter,
     pub helper_failures: Counter,
+    /// 1 while names have been waited for too long.
+    pub naming_is_stuck: Counter,
     /// What is wrong at the moment, by the part that it is wrong with.
     problems: Mutex<BTreeMap<&'static str, String>>,
 }

@@ -1,6 +1,9 @@
 # The first process of a guest that has only busybox. The prelude precedes it.
-profiler-daemon --frequency 199 &
-until profctl status >/dev/null 2>&1; do sleep 0.2; done
+profiler-daemon --frequency 97 &
+until profctl status >/dev/null 2>&1; do
+    kill -0 $! || poweroff -f
+    sleep 0.2
+done
 
 # A hybrid host has the unit in v2 and, with Docker's own driver, the container only in v1.
 id=0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef
@@ -11,10 +14,10 @@ run_in() {
     mkdir -p "$1"
     sh -c "echo \$\$ > $1/cgroup.procs; exec $2"
 }
-run_in /v2/system.slice/web.service /bin/split
-WORK_SECONDS=0.3 run_in /v2/machine.slice/libpod-$id.scope "/bin/stacks plain"
-WORK_SECONDS=0.3 run_in /v1/docker/f${id#0} "/bin/stacks in_kernel"
-report unit folded --unit web
+WORK_SECONDS=2 run_in /v2/system.slice/web.service /bin/split
+WORK_SECONDS=0.7 run_in /v2/machine.slice/libpod-$id.scope "/bin/stacks plain"
+WORK_SECONDS=0.7 run_in /v1/docker/f${id#0} "/bin/stacks in_kernel"
+report unit folded --unit web --process split
 report container-v2 folded --container 0123456789ab
 report container-v1 folded --cgroup /docker
 report units profctl top --by unit --json
@@ -35,6 +38,6 @@ report modules profctl top --json
 report status profctl status --json
 
 echo 2 > /proc/sys/kernel/kptr_restrict
-profctl record --output /hidden.pb -- /bin/stacks in_kernel
+profctl record --frequency 150 --output /hidden.pb -- /bin/stacks in_kernel
 report hidden folded --input /hidden.pb
 report hidden-doctor profctl doctor --input /hidden.pb

@@ -31,7 +31,7 @@ pub fn fetched(name: &str) -> PathBuf {
 pub fn boot(scratch: &Scratch, series: &str, options: &str, kernel_arguments: &str) -> Reports {
     let (code, _, stderr) = scratch
         .exec(&format!(
-            "timeout 600 qemu-system-x86_64 -accel tcg -cpu qemu64 -smp 2 -m 1024 -nic none -display none -no-reboot \
+            "timeout 400 qemu-system-x86_64 -accel tcg -cpu qemu64 -smp 2 -m 1024 -nic none -display none -no-reboot \
              -serial file:console.log -serial file:reports.log -kernel {}/boot/vmlinuz-* {options} \
              -append 'console=ttyS0 quiet panic=-1 mitigations=off {kernel_arguments}'",
             fetched(series).display()

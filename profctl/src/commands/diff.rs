@@ -24,15 +24,20 @@ pub fn run(socket: &Path, cli::Diff { base, file, ask }: cli::Diff) -> Result<Ex
         options.query.shaping.limit.get_or_insert(DEFAULT_ROWS);
     }
     let output = Output::open(file.as_deref(), false)?;
-    let source = Source::new(socket, &ask.inputs.files).with_base(&base);
+    let source =
+        Source::new(socket, &ask.inputs.files).with_base(&base, &options.query.selection)?;
+    if options.format == Format::Svg {
+        // It is asked twice, and an input may be a pipe.
+        source.load(&options.query.selection)?;
+    }
     let answer =
         source.ask(Question::Diff(Options { format: Format::Table, ..options.clone() }))?;
     let diff: Diff = answer.parse()?;
-    output.write(&match options.format {
+    let written = output.write(&match options.format {
         Format::Svg => source.ask(Question::Diff(options.clone()))?.body,
         Format::Table if json => [answer.body.as_slice(), b"\n"].concat(),
         Format::Table => render::diff(&diff).into_bytes(),
-    })?;
+    });
     source.mention_doctor(&answer, &options.query.selection);
     for row in &diff.regressions {
         log::error!(
@@ -42,5 +47,10 @@ pub fn run(socket: &Path, cli::Diff { base, file, ask }: cli::Diff) -> Result<Ex
             row.total_percent
         );
     }
-    Ok(if diff.regressions.is_empty() { ExitCode::SUCCESS } else { GATE_FAILED.into() })
+    // A failed gate counts even if no one read the table.
+    if diff.regressions.is_empty() {
+        written.map(|()| ExitCode::SUCCESS)
+    } else {
+        Ok(GATE_FAILED.into())
+    }
 }

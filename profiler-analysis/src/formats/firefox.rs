@@ -13,6 +13,7 @@ use crate::{
     query::View,
 };
 
+const MAX_PIECES: usize = 4096;
 const DEFAULT_INTERVAL_NANOS: u64 = 1_000_000;
 
 pub fn write(view: &View) -> Vec<u8> {
@@ -71,17 +72,23 @@ pub fn write(view: &View) -> Vec<u8> {
                 Some(out.intern_stack(*thread, parent, frame))
             },
         );
-        let weight =
-            if is_time { sample.count.try_into().unwrap_or(i64::MAX) } else { sample.value };
         let nanos = if is_time { sample.value.unsigned_abs() } else { interval };
-        let weight = weight.clamp(i32::MIN.into(), i32::MAX.into()) as i32;
-        out.add_sample(
-            *thread,
-            Timestamp::from_nanos_since_reference(*clock),
-            stack,
-            CpuDelta::from_nanos(nanos),
-            weight,
-        );
+        // The format's weights have 32 bits, so gigabytes take several samples.
+        let (mut left, mut cpu) = (meta.width(sample), nanos);
+        for _ in 0..MAX_PIECES {
+            let weight = left.clamp(i32::MIN.into(), i32::MAX.into());
+            out.add_sample(
+                *thread,
+                Timestamp::from_nanos_since_reference(*clock),
+                stack,
+                CpuDelta::from_nanos(std::mem::take(&mut cpu)),
+                weight as i32,
+            );
+            left -= weight;
+            if left == 0 {
+                break;
+            }
+        }
         *clock = clock.saturating_add(nanos);
     }
     serde_json::to_vec(&out).unwrap_or_default()

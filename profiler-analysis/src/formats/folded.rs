@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt::Write};
 
 use rustc_hash::FxHashMap;
 
-use super::FormatError;
+use super::{FormatError, NO_STACK};
 use crate::{
     Profile,
     profile::{
@@ -18,11 +18,9 @@ const SAMPLE_TYPE: &str = "samples";
 
 /// Each stack as it is written, with its count.
 pub(super) fn stacks(view: &View) -> BTreeMap<String, i64> {
-    // Time is written as samples, as flame graph tools expect; bytes and counts as they are.
-    let counts_samples = view.profile.meta.unit == Unit::Nanoseconds;
     let mut by_stack: FxHashMap<StackId, i64> = FxHashMap::default();
     for sample in view.profile.samples() {
-        let value = if counts_samples { sample.count as i64 } else { sample.value };
+        let value = view.profile.meta.width(sample);
         let sum = by_stack.entry(sample.stack).or_default();
         *sum = sum.saturating_add(value);
     }
@@ -30,7 +28,7 @@ pub(super) fn stacks(view: &View) -> BTreeMap<String, i64> {
     for (stack, value) in by_stack {
         let names = view.names(stack).into_iter().map(|name| printable(name).replace(';', ":"));
         let line = names.reduce(|line, name| line + ";" + &name);
-        let sum = lines.entry(line.unwrap_or_else(|| "[no stack]".into())).or_default();
+        let sum = lines.entry(line.unwrap_or_else(|| NO_STACK.into())).or_default();
         *sum = sum.saturating_add(value);
     }
     lines
@@ -53,7 +51,7 @@ pub fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, FormatEr
     let mut builder = ProfileBuilder::default();
     let labels = builder.labels(Labels::default());
     let mut locations: FxHashMap<&str, LocationId> = FxHashMap::default();
-    let mut is_empty = true;
+    let (mut lines, mut with_frames, mut with_two_counts) = (0, 0, 0);
     for (index, line) in text.lines().flat_map(|line| line.split('\r')).enumerate() {
         // Concatenated files have a byte order mark in the middle.
         let line = line.trim_start_matches('\u{feff}').trim();
@@ -62,6 +60,11 @@ pub fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, FormatEr
         }
         let (frames, count) =
             split_count(line).map_err(|cause| FormatError::BadLine { line: index + 1, cause })?;
+        lines += 1;
+        with_frames += usize::from(!frames.is_empty());
+        with_two_counts +=
+            usize::from(split_count(frames.trim_end()).is_ok_and(|(rest, _)| !rest.is_empty()));
+        let frames = if frames.is_empty() { NO_STACK } else { frames };
         let mut stack = StackId::EMPTY;
         for name in frames.split(';').map(str::trim).filter(|name| !name.is_empty()) {
             let location =
@@ -72,10 +75,15 @@ pub fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, FormatEr
             stack = builder.stack(stack, location);
         }
         builder.sample(Sample { stack, labels, count: count.unsigned_abs(), value: count });
-        is_empty = false;
     }
-    if is_empty {
+    if lines == 0 {
         return Err(FormatError::Empty);
+    } else if with_frames == 0 {
+        return Err(FormatError::Foreign("a list of numbers"));
+    } else if lines > 1 && with_two_counts == lines {
+        return Err(FormatError::Foreign(
+            "a difference with two counts a line (give `diff` the two profiles)",
+        ));
     }
     builder.finish(Meta::new(SAMPLE_TYPE, Unit::Count)).ok_or(FormatError::Overflow)
 }

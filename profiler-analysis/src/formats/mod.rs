@@ -12,6 +12,7 @@ use std::io::Read;
 use crate::{
     Profile,
     profile::{Meta, ProfileBuilder},
+    time::{self, Span},
 };
 
 /// The most bytes that an input may have, after decompression.
@@ -21,6 +22,8 @@ const MAX_EXPANSION: u64 = 200;
 /// Below this size, any ratio is harmless.
 const ALWAYS_ALLOWED: u64 = 32 << 20;
 const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
+/// The frame of samples that have none.
+const NO_STACK: &str = "[no stack]";
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
 #[derive(Debug, thiserror::Error)]
@@ -103,6 +106,21 @@ fn is_text(bytes: &[u8]) -> bool {
     bytes.iter().take(64).all(|byte| *byte >= b' ' || b"\t\r\n".contains(byte))
 }
 
+/// The time between and within two profiles that neither covers.
+fn joint_gaps(a: &Meta, b: &Meta) -> Vec<Span> {
+    let covered = |meta: &Meta| {
+        let edges = meta.span.map(|span| {
+            [span.start]
+                .into_iter()
+                .chain(meta.gaps.iter().flat_map(|gap| [gap.start, gap.end]))
+                .chain([span.end])
+        });
+        let edges: Vec<_> = edges.into_iter().flatten().collect();
+        edges.chunks_exact(2).map(|pair| Span { start: pair[0], end: pair[1] }).collect::<Vec<_>>()
+    };
+    time::gaps_between([covered(a), covered(b)].concat())
+}
+
 /// Adds up two profiles of the same quantity.
 pub fn merge(first: Profile, second: Profile) -> Result<Profile, FormatError> {
     let (a, b) = (&first.meta, &second.meta);
@@ -111,7 +129,8 @@ pub fn merge(first: Profile, second: Profile) -> Result<Profile, FormatError> {
     }
     let meta = Meta {
         span: a.span.zip(b.span).map(|(a, b)| a.hull(b)).or(a.span).or(b.span),
-        gaps: [a.gaps.as_slice(), &b.gaps].concat(),
+        gaps: joint_gaps(a, b),
+        counts_samples: a.counts_samples && b.counts_samples,
         lost_samples: a.lost_samples.saturating_add(b.lost_samples),
         ..a.clone()
     };

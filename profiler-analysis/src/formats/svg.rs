@@ -23,7 +23,12 @@ fn render(view: &View, title: &str, lines: &[String]) -> Vec<u8> {
     options.title = title.into();
     options.subtitle =
         summary.start.zip(summary.end).map(|(start, end)| format!("{start:.0} to {end:.0}"));
-    options.count_name = if summary.value_unit == Unit::Bytes { "bytes" } else { "samples" }.into();
+    options.count_name = match summary.value_unit {
+        Unit::Bytes => "bytes",
+        Unit::Nanoseconds if !view.profile.meta.counts_samples => "µs",
+        _ => "samples",
+    }
+    .into();
     options.deterministic = true;
     let mut svg = Vec::new();
     // With nothing to draw, it writes a picture that says so.
@@ -44,6 +49,7 @@ pub fn write(view: &View) -> Vec<u8> {
 pub fn write_difference(view: &View, base: &View, scale: f64) -> Vec<u8> {
     // The two may have been sampled at different frequencies.
     let weight = |view: &View| match view.summary.value_unit {
+        Unit::Nanoseconds if !view.profile.meta.counts_samples => 1e-6,
         Unit::Nanoseconds => view.summary.total / view.summary.samples.max(1) as f64,
         _ => 1.0,
     };

@@ -66,6 +66,8 @@ pub struct Meta {
     /// The nominal value of one sample, or 0.
     pub period: i64,
     pub lost_samples: u64,
+    /// Whether [`Sample::count`] is a number of samples. Other tools may give only values.
+    pub counts_samples: bool,
 }
 
 impl Meta {
@@ -74,7 +76,25 @@ impl Meta {
     }
 
     pub fn new(event: &str, unit: Unit) -> Self {
-        Self { event: event.into(), unit, span: None, gaps: Vec::new(), period: 0, lost_samples: 0 }
+        Self {
+            event: event.into(),
+            unit,
+            span: None,
+            gaps: Vec::new(),
+            period: 0,
+            lost_samples: 0,
+            counts_samples: true,
+        }
+    }
+
+    /// A sample's width in a flame graph: samples for sampled time, microseconds for other time, and
+    /// otherwise its value.
+    pub(crate) fn width(&self, sample: &Sample) -> i64 {
+        match self.unit {
+            Unit::Nanoseconds if self.counts_samples => sample.count.try_into().unwrap_or(i64::MAX),
+            Unit::Nanoseconds => sample.value / 1000,
+            _ => sample.value,
+        }
     }
 }
 
@@ -241,8 +261,9 @@ impl Profile {
         self.samples.iter().fold(0, |sum, sample| sum.saturating_add(sample.count))
     }
 
+    /// As in pprof, a negative value counts by its magnitude.
     pub fn total(&self) -> i64 {
-        self.samples.iter().map(|sample| sample.value).sum()
+        self.samples.iter().map(|sample| sample.value.abs()).sum()
     }
 
     /// The locations of a stack, innermost first.

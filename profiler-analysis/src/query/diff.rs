@@ -174,6 +174,12 @@ pub fn diff(view: &View, base: &View, options: &Options) -> Result<Diff, QueryEr
         return Err(QueryError::Usage(message));
     }
     let scale = base_scale(now, then);
+    // Of values that are not counts of samples, the noise is unknown, and no change is excused.
+    let sigmas = if view.profile.meta.counts_samples && base.profile.meta.counts_samples {
+        SIGMAS
+    } else {
+        0.0
+    };
     let mut both: BTreeMap<_, (String, [[f64; 2]; 2])> = BTreeMap::new();
     for (side, costs) in [costs(base, view), costs(view, base)].into_iter().enumerate() {
         for (key, (name, values)) in costs {
@@ -187,7 +193,7 @@ pub fn diff(view: &View, base: &View, options: &Options) -> Result<Diff, QueryEr
             (in_samples(then, base_value), in_samples(now, value));
         let variance =
             (base_count + 1.0) * (base_weight * scale).powi(2) + (count + 1.0) * weight.powi(2);
-        (value - base_value * scale).abs() <= SIGMAS * variance.sqrt()
+        (value - base_value * scale).abs() <= sigmas * variance.sqrt()
     };
     let changes =
         both.into_iter().map(|((_, module), (name, [[base_self, base_total], [own, total]]))| {
@@ -218,7 +224,7 @@ pub fn diff(view: &View, base: &View, options: &Options) -> Result<Diff, QueryEr
         let pooled = (row.total_percent * samples + row.base_total_percent * base_samples)
             / (samples + base_samples);
         let noise =
-            SIGMAS * (pooled * (100.0 - pooled) * (1.0 / samples + 1.0 / base_samples)).sqrt();
+            sigmas * (pooled * (100.0 - pooled) * (1.0 / samples + 1.0 / base_samples)).sqrt();
         options
             .fail_above
             .is_some_and(|allowed| row.total_percent - row.base_total_percent > allowed.max(noise))

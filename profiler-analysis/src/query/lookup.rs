@@ -29,6 +29,11 @@ impl FunctionName {
         let symbols: Vec<_> = symbols
             .filter(|(_, it)| self.module.as_ref().is_none_or(|wanted| wanted == module(it)))
             .collect();
+        if let Some(wanted) = self.module.as_ref().filter(|_| symbols.is_empty()) {
+            return Err(QueryError::Function(format!(
+                "no module {wanted:?} was sampled: `profctl top --by module` lists their names"
+            )));
+        }
         let list = |found: &[&(u32, &Symbol)]| {
             let describe = |(_, it): &&(u32, &Symbol)| match module(it) {
                 "" => it.name.clone(),
@@ -82,10 +87,11 @@ impl FunctionName {
             .filter(|(score, _)| *score >= NEAR_ENOUGH)
             .collect();
         near.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let place = self.module.as_ref().map(|module| format!(" in {module}")).unwrap_or_default();
         let advice = match near.into_iter().map(|(_, it)| it).collect::<Vec<_>>().as_slice() {
             [] => "`profctl top --limit 0` lists those that were".into(),
             near => format!("did you mean {}?", list(near)),
         };
-        Err(QueryError::Function(format!("no function {wanted:?} was sampled: {advice}")))
+        Err(QueryError::Function(format!("no function {wanted:?} was sampled{place}: {advice}")))
     }
 }

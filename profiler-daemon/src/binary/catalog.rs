@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 use super::{
     OpenFile, Workers,
     elf::ElfError,
-    load::{Identity, copy_if_volatile, load},
+    load::{Identity, PrivateCopy, copy_if_volatile, load},
     open::{Root, Version, without_deleted_suffix},
 };
 use crate::{
@@ -27,7 +27,7 @@ use crate::{
     unwind::UnwindInfo,
 };
 
-const MAX_OPEN_FILES: usize = 8192;
+const MAX_OPEN_FILES: usize = 24_000;
 const MAX_BINARIES: usize = 8192;
 /// The most unwind information kept of binaries that have not been sampled in the last seconds.
 const UNWIND_BUDGET: usize = 24 << 20;
@@ -73,7 +73,7 @@ struct Binary {
     identity: OnceCell<Result<Rc<Identity>, ElfError>>,
     unwind: RefCell<Option<Rc<UnwindInfo>>>,
     /// Dropped together with `unwind`.
-    copy: RefCell<Option<(Arc<std::fs::File>, usize)>>,
+    copy: RefCell<Option<Arc<PrivateCopy>>>,
     loading: Cell<bool>,
     last_used: Cell<u64>,
 }
@@ -100,7 +100,7 @@ pub struct Progress {
 
 enum Outcome {
     Opened(Vec<io::Result<OpenFile>>),
-    Loaded(Box<Result<(Identity, UnwindInfo), ElfError>>, Option<std::fs::File>),
+    Loaded(Box<Result<(Identity, UnwindInfo), ElfError>>, Option<PrivateCopy>),
 }
 
 enum Work {
@@ -192,8 +192,8 @@ impl Catalog {
             }
             State::Unopened | State::Failed { .. } => {
                 // The program is at the low end of the address space and its libraries at the high.
-                let ends =
-                    space.files().take(OPEN_AHEAD).chain(space.files().rev().take(OPEN_AHEAD));
+                let ahead = if self.files.len() < MAX_OPEN_FILES / 4 { OPEN_AHEAD } else { 0 };
+                let ends = space.files().take(ahead).chain(space.files().rev().take(ahead));
                 mapped.state.replace(State::Opening);
                 let others = ends
                     .filter(|it| it.is_unopened())
@@ -225,7 +225,7 @@ impl Catalog {
         let (job, report) = (self.next_job, self.report.clone());
         self.next_job += 1;
         let started =
-            !is_hung && self.workers.run(move || report(Progress { job, outcome: run() }));
+            !is_hung && self.workers.run(device, move || report(Progress { job, outcome: run() }));
         if started {
             self.jobs.insert(job, Job { work, device, since: self.now });
         }
@@ -257,7 +257,7 @@ impl Catalog {
         match (binary.identity.get(), unwind) {
             (Some(Ok(identity)), Some(unwind)) => {
                 let module = file.module.get_or_init(|| {
-                    if let Some((copy, _)) = &*binary.copy.borrow() {
+                    if let Some(copy) = &*binary.copy.borrow() {
                         _ = file.handle.copy.set(copy.clone());
                     }
                     let info = ModuleInfo::of_binary(&file.path, &file.handle, identity);
@@ -301,10 +301,7 @@ impl Catalog {
             }
             (Some(Work::Load(binary)), Outcome::Loaded(result, copy)) => {
                 binary.loading.set(false);
-                binary.copy.replace(
-                    copy.and_then(|copy| Some((copy.metadata().ok()?.len() as usize, copy)))
-                        .map(|(size, copy)| (Arc::new(copy), size)),
-                );
+                binary.copy.replace(copy.map(Arc::new));
                 let mut unwind = UnwindInfo::default();
                 let identity = result.map(|(identity, info)| {
                     unwind = info;
@@ -368,7 +365,7 @@ impl Catalog {
         for (rank, (version, binary)) in newest_first.into_iter().enumerate() {
             let age = now.saturating_sub(binary.last_used.get());
             kept += binary.unwind.borrow().as_ref().map_or(0, |unwind| unwind.size());
-            kept += binary.copy.borrow().as_ref().map_or(0, |(_, size)| *size);
+            kept += binary.copy.borrow().as_ref().map_or(0, |copy| copy.size as usize);
             if kept > UNWIND_LIMIT
                 || (kept > UNWIND_BUDGET && age > RECENT_NANOS)
                 || age > STALE_NANOS

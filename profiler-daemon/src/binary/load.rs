@@ -1,6 +1,10 @@
 //! What the sampler reads from a binary.
 
-use std::{fs::File, io};
+use std::{
+    fs::File,
+    io,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 use object::elf::PF_X;
 use profiler_analysis::profile::CodeRange;
@@ -16,6 +20,7 @@ use crate::{sample::DebugLink, sys, unwind::UnwindInfo};
 /// Hashing this much takes about a second.
 const MAX_HASHED: u64 = 2 << 30;
 const MAX_COPIED: u64 = 4 << 20;
+const MAX_ALL_COPIED: u64 = 32 << 20;
 const MAX_CODE_SEGMENTS: usize = 64;
 
 /// Where a binary's code is, in its file and in its own addresses.
@@ -81,16 +86,35 @@ pub fn load(file: &OpenFile) -> Result<(Identity, UnwindInfo), ElfError> {
     Ok((identity, UnwindInfo::read(&elf)))
 }
 
+/// A binary's contents, in memory.
+#[derive(Debug)]
+pub struct PrivateCopy {
+    pub file: File,
+    pub size: u64,
+}
+
+static COPIED_BYTES: AtomicU64 = AtomicU64::new(0);
+
+impl Drop for PrivateCopy {
+    fn drop(&mut self) {
+        COPIED_BYTES.fetch_sub(self.size, Ordering::Relaxed);
+    }
+}
+
 /// `cp` and some linkers write over a program in place, and may do so the moment it exits, before
 /// its addresses have been named. So a small one that no package manager looks after is copied.
-pub fn copy_if_volatile(file: &OpenFile, path: &str) -> Option<File> {
-    let is_volatile =
-        path.starts_with('/') && !path.starts_with("/usr/") && file.version.size <= MAX_COPIED;
+pub fn copy_if_volatile(file: &OpenFile, path: &str) -> Option<PrivateCopy> {
+    let is_volatile = path.starts_with('/')
+        && !path.starts_with("/usr/")
+        && file.version.size <= MAX_COPIED
+        && COPIED_BYTES.load(Ordering::Relaxed) < MAX_ALL_COPIED;
     let copy = sys::copy_to_memory(io::Read::take(
         file.reader().ok().filter(|_| is_volatile)?,
         MAX_COPIED,
     ))
     .ok()?;
+    COPIED_BYTES.fetch_add(file.version.size, Ordering::Relaxed);
+    let copy = PrivateCopy { file: copy, size: file.version.size };
     // This fails if the file changed meanwhile.
     file.reader().ok().and(Some(copy))
 }

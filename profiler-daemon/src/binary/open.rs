@@ -54,7 +54,7 @@ pub struct OpenFile {
     /// Where its debug files are to be looked for.
     pub root: Root,
     /// Read in place of the file, if it is set.
-    pub(super) copy: OnceLock<Arc<File>>,
+    pub(super) copy: OnceLock<Arc<super::load::PrivateCopy>>,
 }
 
 /// The mount and inode of a folder.
@@ -135,7 +135,7 @@ impl OpenFile {
         // Without NONBLOCK, the owner of a lease could hold the call up.
         let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
         if let Some(copy) = self.copy.get() {
-            return File::open(sys::fd_path(copy));
+            return File::open(sys::fd_path(&copy.file));
         }
         let file = rustix::fs::open(sys::fd_path(&self.handle), flags, Mode::empty())?;
         let now = Self::new(file, Root::default())?;

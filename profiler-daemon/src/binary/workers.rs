@@ -9,6 +9,7 @@ use std::{
 
 /// A hung mount keeps a thread for good, so there is room for several of those.
 const MAX_THREADS: usize = 16;
+const MAX_THREADS_A_DEVICE: usize = 4;
 const MAX_QUEUED: usize = 4096;
 const IDLE_EXIT: Duration = Duration::from_secs(30);
 
@@ -16,9 +17,22 @@ type Job = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
 struct State {
-    jobs: VecDeque<Job>,
+    /// Each with the device that it may block on.
+    jobs: VecDeque<(u64, Job)>,
+    /// The device of each running job.
+    busy: Vec<u64>,
     threads: usize,
     idle: usize,
+}
+
+impl State {
+    fn has_room_on(&self, device: u64) -> bool {
+        self.busy.iter().filter(|it| **it == device).count() < MAX_THREADS_A_DEVICE
+    }
+
+    fn next(&self) -> Option<usize> {
+        self.jobs.iter().position(|(device, _)| self.has_room_on(*device))
+    }
 }
 
 #[derive(Clone, Default)]
@@ -30,13 +44,14 @@ impl Workers {
     }
 
     /// Returns false if too much is queued already.
-    pub fn run(&self, job: impl FnOnce() + Send + 'static) -> bool {
+    pub fn run(&self, device: u64, job: impl FnOnce() + Send + 'static) -> bool {
         let mut state = self.state();
         if state.jobs.len() >= MAX_QUEUED {
             return false;
         }
-        state.jobs.push_back(Box::new(job));
-        if state.jobs.len() > state.idle && state.threads < MAX_THREADS {
+        state.jobs.push_back((device, Box::new(job)));
+        if state.jobs.len() > state.idle && state.has_room_on(device) && state.threads < MAX_THREADS
+        {
             let workers = self.clone();
             let spawned = thread::Builder::new().name("files".into()).spawn(move || workers.work());
             state.threads += usize::from(spawned.is_ok());
@@ -51,14 +66,21 @@ impl Workers {
         loop {
             state.idle += 1;
             let waited =
-                self.0.1.wait_timeout_while(state, IDLE_EXIT, |state| state.jobs.is_empty());
+                self.0.1.wait_timeout_while(state, IDLE_EXIT, |state| state.next().is_none());
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
             state.idle -= 1;
-            let Some(job) = state.jobs.pop_front() else { break };
+            let Some((device, job)) = state.next().and_then(|index| state.jobs.remove(index))
+            else {
+                break;
+            };
+            state.busy.push(device);
             drop(state);
             // A bug in a parser costs that one file: its samples wait, then count as unreadable.
             _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(job));
             state = self.state();
+            if let Some(index) = state.busy.iter().position(|it| *it == device) {
+                state.busy.swap_remove(index);
+            }
         }
         state.threads -= 1;
     }

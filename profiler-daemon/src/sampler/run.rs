@@ -34,6 +34,8 @@ const SYNC_NANOS: u64 = 3 * SECOND;
 const CPU_CHECK_NANOS: u64 = 2 * SECOND;
 /// A process whose `/proc` files block must not keep the others from being sampled.
 const FIRST_SCAN_PATIENCE: Duration = Duration::from_secs(2);
+/// What the workers know `/proc` by. No real device is 0.
+const PROC_DEVICE: u64 = 0;
 const MAX_SCANS_A_SECOND: usize = 16;
 /// The most bytes taken from a ring before they are unwound.
 const MAX_DRAIN: usize = 4 << 20;
@@ -219,7 +221,7 @@ impl Loop {
         for pid in std::mem::take(&mut self.pipeline.requests.scan_processes) {
             if self.scanned_lately.len() < MAX_SCANS_A_SECOND && self.scanned_lately.insert(pid) {
                 let mailbox = self.mailbox.clone();
-                self.workers.run(move || {
+                self.workers.run(PROC_DEVICE, move || {
                     _ = Scanner::default()
                         .snapshot(pid)
                         .map(|it| mailbox.send(Message::Snapshot(it)))
@@ -232,7 +234,7 @@ impl Loop {
 
     fn scan_all(&mut self) {
         let (mailbox, scope, is_first) = (self.mailbox.clone(), self.scope, self.batch_began == 0);
-        self.is_scanning_all = self.workers.run(move || {
+        self.is_scanning_all = self.workers.run(PROC_DEVICE, move || {
             let time = sys::monotonic_nanos();
             let pids = match scope {
                 Scope::Process(pid) => vec![pid],

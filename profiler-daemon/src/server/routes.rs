@@ -213,8 +213,18 @@ fn answer(
         }
         _ => None,
     };
-    let ((profile, origins), base) =
-        (read(range)?, base_range.map(read).transpose()?.map(|(base, _)| base));
+    let (profile, origins) = read(range)?;
+    // Both ranges grow to whole windows, and the one at their border belongs to the selection.
+    let border = profile.meta.span.map_or(range.start, |span| span.start.min(range.start));
+    let base_range = base_range.map(|base| {
+        if base.end <= range.start { Span { end: base.end.min(border), ..base } } else { base }
+    });
+    if base_range.is_some_and(|base| base.start >= base.end) {
+        return Err(bad_request(
+            "the base lies within the selection's first window: begin it earlier".into(),
+        ));
+    }
+    let base = base_range.map(read).transpose()?.map(|(base, _)| base);
     let covered = profile.meta.span;
     question.answer(profile, base, &mut server.engine.code_source(origins)).map_err(|error| {
         match error {

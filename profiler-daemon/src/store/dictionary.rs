@@ -7,11 +7,11 @@ use profiler_analysis::{
     code::FunctionCode,
     profile::{Function, FunctionId, Line},
 };
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::{
     format::{Additions, Context, FunctionList, Key, NameBlock},
-    tables::Tables,
+    tables::{NameTables, Tables},
 };
 use crate::{
     bytes::text,
@@ -49,6 +49,8 @@ pub struct Dictionary {
     stacks: FxHashMap<(u32, u32), u32>,
     functions: IndexSet<Function, FxBuildHasher>,
     bytes: usize,
+    /// Locations that an earlier run stored and was killed before it named.
+    never_named: FxHashSet<u32>,
     /// Shortcuts that last for one batch, while its `Arc`s keep their addresses from being reused.
     recent_modules: FxHashMap<usize, u32>,
     recent_tasks: FxHashMap<(Task, u64), u32>,
@@ -66,12 +68,19 @@ pub struct Dictionary {
 
 impl Dictionary {
     /// Goes on with a segment that an earlier run wrote.
-    pub fn resume(tables: Tables) -> Self {
+    pub fn resume(tables: Tables, names: &NameTables) -> Self {
         let records = tables.modules.len() + tables.contexts.len();
         Self {
             bytes: tables.stacks.len() * STACK_BYTES
                 + tables.locations.len() * LOCATION_BYTES
                 + records * RECORD_BYTES,
+            never_named: names
+                .by_location
+                .iter()
+                .zip(0..)
+                .filter(|(it, _)| it.source.is_none())
+                .map(|(_, id)| id)
+                .collect(),
             modules: tables.modules.into_iter().zip(0..).collect(),
             contexts: tables.contexts.into_iter().collect(),
             locations: tables.locations.iter().map(|it| (it.module, it.address)).zip(0..).collect(),
@@ -137,7 +146,10 @@ impl Dictionary {
         let location = *self.locations.entry((module, frame.address)).or_insert(next_location);
         let is_new_location = location == next_location;
         if is_new_location {
-            self.add_location(module, location, frame);
+            self.add_location(module, frame);
+        }
+        if is_new_location || self.never_named.remove(&location) {
+            self.await_names(module, location, frame);
         }
         self.warm(module, frame, weight);
         let id = self.stacks.len() as u32 + 1;
@@ -172,13 +184,16 @@ impl Dictionary {
         self.heat.retain(|_, heat| heat.is_none());
     }
 
-    fn add_location(&mut self, module: u32, location: u32, frame: &Frame) {
+    fn add_location(&mut self, module: u32, frame: &Frame) {
         self.bytes += LOCATION_BYTES;
         self.additions.location_modules.push(module);
         self.additions
             .location_entries
             .push(frame.entry.wrapping_sub(frame.module.info.code.start));
         self.additions.location_offsets.push(frame.address.wrapping_sub(frame.entry));
+    }
+
+    fn await_names(&mut self, module: u32, location: u32, frame: &Frame) {
         if !matches!(frame.module.naming, Naming::None) {
             let new = || Unnamed {
                 module: frame.module.clone(),

@@ -19,7 +19,7 @@ use super::{
     format::{self, Counts, Key},
     rollup::{self, TIERS},
     segment::{self, SegmentError},
-    tables::Tables,
+    tables::{NameTables, Tables},
 };
 use crate::{
     config::Retention,
@@ -92,7 +92,9 @@ impl Open {
 
     fn resume(path: &Path) -> Result<Self, SegmentError> {
         let connection = segment::open(path)?;
-        let dictionary = Dictionary::resume(Tables::read(&connection)?);
+        let tables = Tables::read(&connection)?;
+        let names = NameTables::read(&connection, &tables)?;
+        let dictionary = Dictionary::resume(tables, &names);
         Ok(Self {
             begun: segment::meta(&connection, "begun")?,
             connection: Some(connection),

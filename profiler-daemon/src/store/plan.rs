@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use profiler_analysis::time::Span;
+use profiler_analysis::time::{Span, gaps_between};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{rollup::Row, timestamp};
 
 /// A shorter pause, as between two segments, is no gap.
-const MIN_GAP_NANOS: i64 = 200_000_000;
+const MIN_GAP_NANOS: i128 = 200_000_000;
 
 /// The fewest windows that count each sample of a range of seconds once. With `finest`, those that
 /// still have thread IDs are preferred. `rows` has every window that overlaps the range, and all
@@ -33,20 +33,16 @@ pub fn choose(rows: &[Row], range: &Range<i64>, finest: bool) -> Vec<Row> {
 }
 
 /// From the first to the last covered moment within `range`, and the gaps between.
-pub fn covered(mut coverage: Vec<Range<i64>>, range: &Range<i64>) -> (Option<Span>, Vec<Span>) {
-    coverage
-        .iter_mut()
-        .for_each(|span| *span = span.start.max(range.start)..span.end.min(range.end));
-    coverage.retain(|span| !span.is_empty());
-    coverage.sort_by_key(|span| span.start);
-    let span = |start: i64, end: i64| Span { start: timestamp(start), end: timestamp(end) };
-    let Some(first) = coverage.first() else { return (None, Vec::new()) };
-    let (mut reached, mut gaps) = (first.end, Vec::new());
-    for next in &coverage {
-        if next.start.saturating_sub(reached) >= MIN_GAP_NANOS {
-            gaps.push(span(reached, next.start));
-        }
-        reached = reached.max(next.end);
-    }
-    (Some(span(first.start, reached)), gaps)
+pub fn covered(coverage: Vec<Range<i64>>, range: &Range<i64>) -> (Option<Span>, Vec<Span>) {
+    let clipped = coverage
+        .iter()
+        .map(|span| span.start.max(range.start)..span.end.min(range.end))
+        .filter(|span| !span.is_empty());
+    let spans: Vec<Span> = clipped
+        .map(|span| Span { start: timestamp(span.start), end: timestamp(span.end) })
+        .collect();
+    let hull = spans.iter().copied().reduce(Span::hull);
+    let mut gaps = gaps_between(spans);
+    gaps.retain(|gap| gap.duration().as_nanos() >= MIN_GAP_NANOS);
+    (hull, gaps)
 }

@@ -30,6 +30,9 @@ const IDLE_FLUSH_INTERVAL: Duration = Duration::from_secs(60);
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(60);
 /// How long a query, and stopping, wait for names.
 const NAMING_PATIENCE: Duration = Duration::from_secs(20);
+/// How long a full segment stays open for them. Names that come later are dropped.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(600);
+const DAY_NANOS: i64 = 86_400 * NANOS_PER_SECOND;
 const MAX_NAMING_JOBS: usize = 1024;
 const QUEUED_MESSAGES: usize = 16;
 /// After the wall clock has jumped forward, age is counted without the jump for this long, so
@@ -94,9 +97,16 @@ impl Store {
         let thread = spawn_essential("store", move || {
             let boot_id =
                 std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+            let now = sys::wall_nanos();
             let history =
-                History::open(folder, retention, boot_id.trim(), sys::wall_nanos(), health);
-            Service::new(history, symbolizer, own_handle).run(&messages);
+                History::open(folder.clone(), retention, boot_id.trim(), now, health.clone());
+            // A clock by which all of history has expired since the last run may be wrong.
+            let last = folder.status().end.map(|end| end.as_nanosecond() as i64);
+            let doubtful = last.filter(|last| {
+                now.saturating_sub(*last) > retention.max_age_nanos().max(DAY_NANOS)
+            });
+            let clock = AgeClock::new(doubtful.unwrap_or(now), sys::boot_nanos() as i64);
+            Service::new(history, symbolizer, own_handle, clock, health).run(&messages);
         })?;
         Ok(Self { handle, thread: Some(thread) })
     }
@@ -124,10 +134,19 @@ struct Service {
     last_cooling: Instant,
     last_maintenance: Option<Instant>,
     clock: AgeClock,
+    health: Arc<Health>,
+    /// When a job last ended, or none was out.
+    last_progress: Instant,
 }
 
 impl Service {
-    fn new(history: History, symbolizer: Symbolizer, handle: StoreHandle) -> Self {
+    fn new(
+        history: History,
+        symbolizer: Symbolizer,
+        handle: StoreHandle,
+        clock: AgeClock,
+        health: Arc<Health>,
+    ) -> Self {
         Self {
             history,
             symbolizer,
@@ -139,13 +158,16 @@ impl Service {
             last_flush: Instant::now(),
             last_cooling: Instant::now(),
             last_maintenance: None,
-            clock: AgeClock::new(sys::wall_nanos(), sys::boot_nanos() as i64),
+            clock,
+            health,
+            last_progress: Instant::now(),
         }
     }
 
     fn run(mut self, messages: &mpsc::Receiver<Message>) {
         let mut stopped: Option<Instant> = None;
         loop {
+            let (jobs_done, was_idle) = (self.jobs_done, self.jobs_done == self.jobs_sent);
             match messages.recv_timeout(Duration::from_secs(2)) {
                 Ok(Message::Batch(batch)) => self.add(&batch),
                 Ok(Message::Named { ticket, locations, named }) => {
@@ -171,16 +193,29 @@ impl Service {
                 }
                 Err(_) => {}
             }
+            if was_idle || jobs_done != self.jobs_done {
+                self.last_progress = Instant::now();
+            }
+            // Once naming is stuck, queries no longer wait for it.
+            let is_stuck = self.last_progress.elapsed() > NAMING_PATIENCE;
+            self.health.naming_is_stuck.set(is_stuck.into());
+            self.health.report(
+                "naming functions",
+                is_stuck.then(|| {
+                    "new code has no names yet: a file system or debuginfod server is slow".into()
+                }),
+            );
             let jobs_done = self.jobs_done;
             let is_over = |last_job: usize, since: Instant| {
-                jobs_done >= last_job || since.elapsed() > NAMING_PATIENCE
+                is_stuck || jobs_done >= last_job || since.elapsed() > NAMING_PATIENCE
             };
             if stopped.is_some_and(|since| is_over(self.jobs_sent, since)) {
                 self.flush();
                 return;
             }
-            let is_segment_done =
-                self.full_since.is_some_and(|since| is_over(self.jobs_sent, since));
+            let is_segment_done = self.full_since.is_some_and(|since| {
+                jobs_done >= self.jobs_sent || since.elapsed() > CLOSING_PATIENCE
+            });
             let settled: Vec<_> = self
                 .syncs
                 .extract_if(.., |(last_job, since, _)| is_over(*last_job, *since))

@@ -1,5 +1,7 @@
 //! A segment's dictionary and names, decoded and checked.
 
+use std::collections::BTreeSet;
+
 use profiler_analysis::profile::{Function, FunctionId, Line, Problem};
 use rusqlite::Connection;
 
@@ -58,6 +60,15 @@ impl Tables {
         let mut tables = Self::default();
         segment::for_each_block(connection, "dictionary", |block| tables.extend(block))?;
         Ok(tables)
+    }
+
+    /// The modules of the stacks that are marked.
+    pub fn modules_on(&self, used: &[bool]) -> BTreeSet<u32> {
+        let mut is_used = vec![false; self.modules.len()];
+        for ((_, location), _) in self.stacks.iter().zip(used).skip(1).filter(|(_, used)| **used) {
+            is_used[self.locations[*location as usize].module as usize] = true;
+        }
+        (0..).zip(is_used).filter_map(|(id, is_used)| is_used.then_some(id)).collect()
     }
 
     pub fn extend(&mut self, block: Additions) -> Result<(), SegmentError> {

@@ -24,6 +24,8 @@ use crate::{
 
 /// Parsed debug information is kept this long after its last use. With none left, the helper exits.
 const IDLE: Duration = Duration::from_secs(60);
+/// The source of names that the helper failed on. A later run, or a higher limit, tries again.
+const FAILED: SourceId = SourceId::MAX;
 const MAX_SESSIONS: usize = 16;
 const MAX_REMEMBERED: usize = 4096;
 /// Addresses are sent in pieces, which bounds the size of a reply.
@@ -101,10 +103,12 @@ impl Worker {
             Command::Improve { info, known, targets, done } => {
                 let binary = self.binary_of(&info);
                 let files = self.finder.find(&info, binary);
-                let has_debug_file = files.debug.is_some();
-                if (has_debug_file || files.binary.is_some())
-                    && known.is_none_or(|known| known != files.source && files.is_extended())
-                {
+                let is_better = match known {
+                    None => true,
+                    Some(FAILED) => !self.failed.contains_key(&(info.clone(), files.source)),
+                    Some(known) => known != files.source && files.is_extended(),
+                };
+                if is_better && (files.debug.is_some() || files.binary.is_some()) {
                     _ = done.send(self.name(&info, &files, &targets));
                 }
             }
@@ -139,6 +143,7 @@ impl Worker {
         let names = self.with_helper(info, files, |helper, session, find_unit| {
             name_in_pieces(helper, session, targets, find_unit)
         });
+        let has_failed = names.is_none() || self.failed.contains_key(&(info.clone(), files.source));
         let mut names = names.unwrap_or_else(|| Names {
             lines: vec![Vec::new(); targets.len()],
             ..Names::default()
@@ -153,7 +158,7 @@ impl Worker {
         });
         names.problem = failure.or(files.problem.clone()).or(names.problem);
         names.complete &= names.problem.is_none();
-        Named { names, source: files.source }
+        Named { names, source: if has_failed { FAILED } else { files.source } }
     }
 
     /// Runs `ask` with ever less of the files until the helper survives it.
@@ -173,8 +178,10 @@ impl Worker {
                 Ok(answer) => return Some(answer),
                 Err(error) => error,
             };
-            let cause =
-                self.helper.take().map_or(error.to_string(), |helper| helper.autopsy(&error));
+            let Some(cause) = self.helper.take().map(|helper| helper.autopsy(&error)) else {
+                log::warn!("cannot start the symbol helper: {error}");
+                return None;
+            };
             self.stop_helper();
             self.health.helper_failures.add(1);
             // A helper that had other files open may have failed because of those.

@@ -20,6 +20,8 @@ use profiler_common::{MAX_KERNEL_FRAMES, Sample, Settings, counter, record_kind,
 use self::{ring::Ring, stack::Plan, task::Task};
 
 const SEEN_SLOTS: u32 = 4096;
+const KERNEL_FRAMES_MASK: usize = MAX_KERNEL_FRAMES * size_of::<u64>();
+const _: () = assert!((MAX_KERNEL_FRAMES + 1).is_power_of_two());
 
 #[unsafe(no_mangle)]
 static SETTINGS: Global<Settings> =
@@ -100,7 +102,10 @@ fn take_sample(ctx: &PerfEventContext) -> Option<()> {
     let frames = scratch.kernel_frames.as_mut_ptr().cast();
     // SAFETY: the buffer has `room` bytes.
     let written = unsafe { bpf_get_stack(ctx.as_ptr(), frames, room as u32, 0) } as usize;
-    let len = size_of::<Sample>() + if written <= room { written } else { 0 };
+    // Older verifiers follow a mask, but lose track of a comparison.
+    let written = memory::opaque(if written <= room { written as u64 } else { 0 }) as usize
+        & KERNEL_FRAMES_MASK;
+    let len = size_of::<Sample>() + written;
     // SAFETY: the sample and the frames are adjacent in `Scratch`, and `len` stays within them.
     if !unsafe { ring.send((&raw mut *scratch).cast(), len, is_new) } {
         count(counter::LOST);

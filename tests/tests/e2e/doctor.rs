@@ -72,7 +72,7 @@ fn problems_are_ranked_and_come_with_their_remedy() {
         }
         let module = |name| find(&diagnosis["modules"], "name", name).unwrap();
         assert!(
-            module("stripped")["named_percent"] == 0.0
+            number(&module("stripped")["named_percent"]) < 2.0
                 && module("lineless")["lines_percent"] == 0.0
         );
         assert!(

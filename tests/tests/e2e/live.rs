@@ -141,7 +141,7 @@ fn it_samples_by_itself_or_browses_a_file() {
             .keys("q")
             .is_restored();
         terminal
-            .keys("'clear; profctl top --input out.pb --once; echo done-$?' Enter")
+            .keys("'clear; profctl top --input out.pb --once --limit 3; echo done-$?' Enter")
             .shows("done-0")
             .shows("major_part");
     });

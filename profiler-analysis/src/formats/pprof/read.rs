@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::{EXTRAS_PREFIX, Extras};
 use crate::{
     Profile,
-    formats::FormatError,
+    formats::{FormatError, NO_STACK},
     names::is_mangled,
     profile::{
         CodeRange, FrameKind, Function, Labels, LabelsId, Line, Location, LocationId, Meta, Module,
@@ -92,7 +92,17 @@ pub fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, FormatEr
                 *known_labels.entry(key.clone()).or_insert(builder.labels(tables.labels(&sample)?))
             }
         };
-        let count = columns.count.map_or(1, |column| sample.value[column].unsigned_abs());
+        let count = match columns.count {
+            Some(column) => sample.value[column].unsigned_abs(),
+            None if meta.counts_samples => {
+                (value.unsigned_abs() / meta.period.unsigned_abs()).max(1)
+            }
+            None => 1,
+        };
+        if stack == StackId::EMPTY {
+            let note = builder.marker(NO_STACK);
+            stack = builder.stack(stack, note);
+        }
         builder.sample(Sample { stack, labels, count, value });
         Ok(())
     })?;
@@ -146,6 +156,8 @@ impl Tables {
             let end = start.checked_add(SignedDuration::from_nanos(file.duration_nanos.max(0)));
             Some(Span { start, end: end.ok()? })
         });
+        meta.counts_samples =
+            position("samples").is_some() || (unit == Unit::Nanoseconds && meta.period > 0);
         Ok((meta, Columns { value, scale, count: position("samples") }))
     }
 
@@ -180,11 +192,18 @@ impl Tables {
         Ok(module)
     }
 
-    fn function(&self, function: &proto::Function) -> Result<Function, FormatError> {
+    fn function(&self, function: &proto::Function, is_ours: bool) -> Result<Function, FormatError> {
         let (name, system_name) = (self.string(function.name)?, self.string(function.system_name)?);
         Ok(Function {
-            name: if name.is_empty() || is_mangled(system_name) { system_name } else { name }
-                .into(),
+            name: if name.is_empty()
+                || (is_ours && !system_name.is_empty())
+                || is_mangled(system_name)
+            {
+                system_name
+            } else {
+                name
+            }
+            .into(),
             file: self.string(function.filename)?.into(),
             start_line: function.start_line.try_into().unwrap_or(0),
         })
@@ -204,7 +223,7 @@ impl Tables {
         }
         let mut functions = FxHashMap::default();
         for function in &self.0.function {
-            let read = self.function(function)?;
+            let read = self.function(function, extras.version > 0)?;
             functions.insert(function.id, (read.name.clone(), builder.function(read)));
         }
 
@@ -228,7 +247,7 @@ impl Tables {
             if name.is_empty() || unnamed_entry.is_some() {
                 lines.clear();
             }
-            let id = if Truncation::from_frame_name(name).is_some() {
+            let id = if name == NO_STACK || Truncation::from_frame_name(name).is_some() {
                 builder.marker(name)
             } else {
                 let (module, address) = (*module, location.address);

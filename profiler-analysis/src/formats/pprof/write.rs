@@ -46,7 +46,7 @@ pub fn write(view: &View) -> Vec<u8> {
     };
     let value_type = strings.value_type(&meta.event, unit);
     let mut sample_type = vec![value_type.clone()];
-    if meta.event != "samples" {
+    if meta.event != "samples" && meta.counts_samples {
         sample_type.insert(0, strings.value_type("samples", "count"));
     }
 

@@ -25,10 +25,9 @@ pub fn improve(
     deadline: Instant,
 ) -> Result<(), SegmentError> {
     let mut is_wanted = vec![false; tables.modules.len()];
-    for ((_, location), _) in tables.stacks.iter().zip(used).skip(1).filter(|(_, used)| **used) {
-        let module = tables.locations[*location as usize].module as usize;
-        is_wanted[module] = tables.modules[module].kind == FrameKind::Native
-            && tables.modules[module].content_hash.is_some();
+    for module in tables.modules_on(used) {
+        let info = &tables.modules[module as usize];
+        is_wanted[module as usize] = info.kind == FrameKind::Native && info.content_hash.is_some();
     }
     let mut groups: BTreeMap<_, (Vec<u32>, Vec<Target>)> = BTreeMap::new();
     for ((location, state), id) in tables.locations.iter().zip(&names.by_location).zip(0..) {

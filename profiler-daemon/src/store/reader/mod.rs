@@ -168,11 +168,9 @@ impl Reading<'_> {
             Translator::new(&tables, &names, request.only_user.is_some(), &mut self.builder);
         translator.add(&used, tally);
         self.size = self.builder.size();
-        tables
-            .modules
-            .iter()
-            .zip(0..)
-            .for_each(|(info, id)| self.origins.note(info, path.into(), id));
+        for id in tables.modules_on(&used) {
+            self.origins.note(&tables.modules[id as usize], path.into(), id);
+        }
         self.meta.lost_samples = self.meta.lost_samples.saturating_add(lost_samples);
         self.coverage.extend(coverage);
         for window in windows {
