@@ -3,6 +3,8 @@
 pub mod loops;
 pub mod x86_64;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::profile::{Function, Line, Module};
@@ -17,12 +19,33 @@ pub struct FunctionCode {
     /// From each offset on, the source of the instructions, innermost first. The lines index
     /// `functions`.
     pub positions: Vec<(u32, Vec<Line>)>,
+    /// What it calls directly, by address.
+    pub callees: BTreeMap<u64, Callee>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Callee {
+    pub name: Option<String>,
+    /// What follows a call that does not return is unrelated code, and may seem to close a loop.
+    pub returns: bool,
 }
 
 /// Finds the functions that contain some addresses of a module, or says why it cannot.
 pub type CodeSource<'a> = &'a mut dyn FnMut(&Module, &[u64]) -> Result<Vec<FunctionCode>, String>;
 
 impl FunctionCode {
+    pub fn instructions(&self) -> Vec<x86_64::Instruction> {
+        let mut instructions = x86_64::decode(self.address, &self.bytes);
+        for instruction in &mut instructions {
+            instruction.ends_flow = self.callee(instruction).is_some_and(|callee| !callee.returns);
+        }
+        instructions
+    }
+
+    pub fn callee(&self, instruction: &x86_64::Instruction) -> Option<&Callee> {
+        self.callees.get(&instruction.call_target()?)
+    }
+
     pub fn contains(&self, address: u64) -> bool {
         address.wrapping_sub(self.address) < self.bytes.len() as u64
     }

@@ -29,12 +29,16 @@ pub enum Arithmetic {
     Vector(u32),
 }
 
-pub struct Instruction(iced_x86::Instruction);
+pub struct Instruction {
+    decoded: iced_x86::Instruction,
+    /// Set for a call that never returns.
+    pub(super) ends_flow: bool,
+}
 
 pub fn decode(address: u64, bytes: &[u8]) -> Vec<Instruction> {
     Decoder::with_ip(64, bytes, address, DecoderOptions::NONE)
         .into_iter()
-        .map(Instruction)
+        .map(|decoded| Instruction { decoded, ends_flow: false })
         .collect()
 }
 
@@ -51,7 +55,7 @@ pub fn disassemble(instructions: &[Instruction]) -> Vec<String> {
     options.set_first_operand_char_index(8);
     let format = |instruction: &Instruction| {
         let mut text = String::new();
-        formatter.format(&instruction.0, &mut text);
+        formatter.format(&instruction.decoded, &mut text);
         text
     };
     instructions.iter().map(format).collect()
@@ -59,18 +63,21 @@ pub fn disassemble(instructions: &[Instruction]) -> Vec<String> {
 
 impl Instruction {
     pub fn address(&self) -> u64 {
-        self.0.ip()
+        self.decoded.ip()
     }
 
     pub fn call_target(&self) -> Option<u64> {
-        self.0.is_call_near().then(|| self.0.near_branch_target())
+        self.decoded.is_call_near().then(|| self.decoded.near_branch_target())
     }
 
     pub fn flow(&self) -> Flow {
-        match self.0.flow_control() {
-            FlowControl::UnconditionalBranch => Flow::Jump(self.0.near_branch_target()),
-            FlowControl::ConditionalBranch => Flow::Branch(self.0.near_branch_target()),
-            FlowControl::IndirectBranch if !self.0.is_ip_rel_memory_operand() => Flow::Computed,
+        match self.decoded.flow_control() {
+            _ if self.ends_flow => Flow::Stop,
+            FlowControl::UnconditionalBranch => Flow::Jump(self.decoded.near_branch_target()),
+            FlowControl::ConditionalBranch => Flow::Branch(self.decoded.near_branch_target()),
+            FlowControl::IndirectBranch if !self.decoded.is_ip_rel_memory_operand() => {
+                Flow::Computed
+            }
             FlowControl::IndirectBranch
             | FlowControl::Return
             | FlowControl::Exception
@@ -79,20 +86,31 @@ impl Instruction {
         }
     }
 
+    /// Whether control may go from here to the caller, or to code outside `function` that returns to it.
+    pub fn may_return(&self, function: &std::ops::Range<u64>) -> bool {
+        match self.flow() {
+            Flow::Jump(target) | Flow::Branch(target) => !function.contains(&target),
+            _ => matches!(
+                self.decoded.flow_control(),
+                FlowControl::Return | FlowControl::IndirectBranch
+            ),
+        }
+    }
+
     pub fn is_padding(&self) -> bool {
-        matches!(self.0.mnemonic(), iced_x86::Mnemonic::Nop | iced_x86::Mnemonic::Int3)
+        matches!(self.decoded.mnemonic(), iced_x86::Mnemonic::Nop | iced_x86::Mnemonic::Int3)
     }
 
     /// `None` for everything else, scalar integer arithmetic included: every loop has that.
     pub fn arithmetic(&self) -> Option<Arithmetic> {
-        let registers =
-            (0..self.0.op_count()).filter(|index| self.0.op_kind(*index) == OpKind::Register);
+        let registers = (0..self.decoded.op_count())
+            .filter(|index| self.decoded.op_kind(*index) == OpKind::Register);
         let widest = registers
-            .map(|index| self.0.op_register(index))
+            .map(|index| self.decoded.op_register(index))
             .filter(|it| it.is_vector_register())
             .map(|it| it.size())
             .max()?;
-        let name = format!("{:?}", self.0.mnemonic()).to_lowercase();
+        let name = format!("{:?}", self.decoded.mnemonic()).to_lowercase();
         let name = name.strip_prefix('v').unwrap_or(&name);
         let is_float = FLOAT_OPERATIONS.iter().any(|operation| name.starts_with(operation));
         if is_float && ["ss", "sd", "sh"].iter().any(|suffix| name.ends_with(suffix)) {

@@ -196,7 +196,7 @@ fn instructions(
         let is_wanted = |function: &Function| {
             wanted.full.split(" (").next() == names[function.name.as_str()].full.split(" (").next()
         };
-        let decoded = x86_64::decode(code.address, &code.bytes);
+        let decoded = code.instructions();
         let ends = decoded
             .iter()
             .skip(1)
@@ -216,7 +216,9 @@ fn instructions(
             if level.is_none() && !source.is_empty() && cost.total == 0 {
                 continue;
             }
-            let callee = instruction.call_target().and_then(|target| view.name_at(module, target));
+            let callee = code
+                .callee(instruction)
+                .and_then(|callee| Some(Spellings::of(callee.name.as_ref()?).short));
             text.extend(callee.map(|callee| format!(" <{callee}>")));
             let origin = match source.last() {
                 Some(innermost) => {

@@ -12,7 +12,7 @@ use crate::{
     code::{
         FunctionCode,
         loops::{self, Loop},
-        x86_64::{self, Arithmetic, Instruction},
+        x86_64::{Arithmetic, Instruction},
     },
     names::Spellings,
     profile::Function,
@@ -45,7 +45,7 @@ struct Analysis {
 
 impl Analysis {
     fn of(code: &FunctionCode) -> Self {
-        let instructions = x86_64::decode(code.address, &code.bytes);
+        let instructions = code.instructions();
         let (loops, mut innermost) = (loops::find(&instructions), vec![None; instructions.len()]);
         for (index, found) in loops.iter().enumerate() {
             found.body.iter().for_each(|instruction| innermost[*instruction] = Some(index));

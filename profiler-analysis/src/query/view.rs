@@ -3,12 +3,7 @@
 use indexmap::IndexMap;
 
 use super::{Query, QueryError, Summary, attribute::attribute, compile, symbols::Symbols};
-use crate::{
-    Profile,
-    code::CodeSource,
-    names::Spellings,
-    profile::{LocationId, ModuleId},
-};
+use crate::{Profile, code::CodeSource, profile::LocationId};
 
 pub struct View {
     pub(crate) profile: Profile,
@@ -91,24 +86,6 @@ impl View {
             }
         }
         notes
-    }
-
-    /// The name of the function that begins at an address, if its code is known or it was sampled.
-    pub(super) fn name_at(&self, module: ModuleId, address: u64) -> Option<String> {
-        let profile = &self.profile;
-        let by_code = profile
-            .code_at(module, address)
-            .and_then(|code| code.source(address).first().map(|(function, _)| *function));
-        let sampled = || {
-            profile
-                .locations
-                .iter()
-                .find(|it| it.module == module && it.entry == address)?
-                .lines
-                .last()
-                .map(|it| profile.function(it.function))
-        };
-        by_code.or_else(sampled).map(|function| Spellings::of(&function.name).short)
     }
 
     /// The names in a stack, outermost first.

@@ -41,7 +41,7 @@ fn everything(scratch: &Scratch, user: &str, params: &str) -> String {
     let get = |route: &&str| {
         scratch.run(&format!(
             "{user} curl -s --unix-socket socket 'http://localhost{route}{params}' > answer
- case $(head -c 2 answer) in PK) python3 -m zipfile -e answer pack; cat pack/*.json; gunzip < pack/*.gz;; *) gunzip -cf answer;; esac"
+ case $(head -c 2 answer) in PK) python3 -m zipfile -e answer pack; cat pack/*.json; gunzip -c pack/*.gz;; *) gunzip -cf answer;; esac"
         ))
     };
     ROUTES.iter().map(get).collect()

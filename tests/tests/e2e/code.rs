@@ -70,6 +70,9 @@ fn annotate_shows_inlined_code_under_its_call_site() {
             "{text}"
         );
         assert_assembly(&scratch.json("annotate step --asm --input out.pb"), true);
+        assert!(
+            scratch.profctl("annotate simulate --asm --input out.pb").text().contains(" <step>")
+        );
         let inlined = scratch.profctl("annotate minor_part --asm --input out.pb").text();
         assert!(
             inlined.matches("imul").count() == 1 && inlined.contains("minor line"),
@@ -146,6 +149,10 @@ fn loops_with_their_lines_nesting_and_arithmetic() {
             scratch.run(&format!("{compiler} -g $W/loops.c -o program"));
             scratch.record("env WORK_SECONDS=0.5 ./program");
             let top = scratch.json("top --by loop --input out.pb");
+            assert!(
+                !top.to_string().contains("__libc_start"),
+                "a call that never returns closes no loop: {top}"
+            );
             let starting_at = |line: u64| {
                 top["rows"]
                     .as_array()

@@ -1,6 +1,8 @@
 //! Reads whole functions, with the source of each instruction.
 
-use profiler_analysis::code::{FunctionCode, x86_64};
+use std::collections::BTreeSet;
+
+use profiler_analysis::code::{Callee, FunctionCode, x86_64};
 
 use super::{FindUnit, session::Session};
 use crate::{
@@ -12,6 +14,13 @@ use crate::{
 /// Larger functions are left out, as are those past this much in one reply.
 const MAX_FUNCTION: u64 = 256 << 10;
 const MAX_TOTAL: usize = 4 << 20;
+
+/// Library functions that never return, which a stub's code does not show.
+const NEVER_RETURN: &str = "abort exit _exit _Exit quick_exit pthread_exit longjmp _longjmp siglongjmp __longjmp_chk \
+    err errx __assert_fail __stack_chk_fail __chk_fail __cxa_throw __cxa_rethrow __cxa_throw_bad_array_new_length \
+    _Unwind_Resume _ZSt9terminatev _gfortran_runtime_error _gfortran_runtime_error_at _gfortran_stop_string";
+/// A larger function is assumed to return.
+const MAX_CALLEE: u64 = 4 << 10;
 
 /// The functions that contain the addresses, each once.
 pub fn read(
@@ -46,11 +55,42 @@ pub fn read(
             .collect();
         positions.dedup_by(|later, earlier| later.1 == earlier.1);
         total += bytes.len();
+        let targets: BTreeSet<u64> =
+            instructions.iter().filter_map(x86_64::Instruction::call_target).collect();
+        let describe = |address: u64| {
+            let name = session.function_name(address);
+            let stub = name.as_deref().and_then(|name| name.strip_suffix("@plt"));
+            let returns = match stub {
+                Some(name) => {
+                    !NEVER_RETURN.split_whitespace().any(|it| it == name)
+                        && !name.contains("__throw_")
+                }
+                None => {
+                    let extent = session
+                        .symbol_extent(address)
+                        .or_else(|| unwind.function_extent(ElfAddress(address)));
+                    let small =
+                        extent.filter(|it| it.start == address && it.end - it.start <= MAX_CALLEE);
+                    let code = small.and_then(|it| {
+                        Some((
+                            x86_64::decode(address, &elf.at_address(address, it.end - address)?),
+                            it,
+                        ))
+                    });
+                    code.is_none_or(|(instructions, extent)| {
+                        instructions.iter().any(|it| it.may_return(&extent))
+                    })
+                }
+            };
+            (address, Callee { name, returns })
+        };
+        let callees = targets.into_iter().map(describe).collect();
         found.push(FunctionCode {
             address: extent.start,
             bytes,
             functions: names.functions,
             positions,
+            callees,
         });
     }
     found

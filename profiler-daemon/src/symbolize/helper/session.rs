@@ -126,6 +126,13 @@ impl Session {
         self.binary.as_ref().map(|binary| binary.bytes.clone())
     }
 
+    /// The name of the function or stub that begins at an address, from the symbol table.
+    pub fn function_name(&mut self, address: u64) -> Option<String> {
+        let stub = self.binary.as_ref().and_then(|it| self.stubs.name(&it.bytes, address));
+        stub.or_else(|| self.exports.at(&self.binary.as_ref()?.bytes, address).map(String::from))
+            .or_else(|| self.symbol(Target { address, entry: address }))
+    }
+
     /// The range of the symbol that contains an address, if it has a size.
     pub fn symbol_extent(&self, address: u64) -> Option<std::ops::Range<u64>> {
         [&self.debug, &self.binary].into_iter().flatten().find_map(|file| {
