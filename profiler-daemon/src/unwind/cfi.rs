@@ -32,6 +32,12 @@ struct Entry {
     offset: u32,
 }
 
+impl Entry {
+    fn extent(&self) -> Range<u64> {
+        self.start..self.start.saturating_add(self.len.into())
+    }
+}
+
 /// One section, with an index of its functions. `.eh_frame_hdr` has such an index too, but is often
 /// absent from static binaries and does not say where functions end.
 #[derive(Clone, Serialize, Deserialize)]
@@ -102,7 +108,11 @@ impl Table {
     }
 
     pub fn functions(&self) -> impl Iterator<Item = Range<u64>> {
-        self.entries.iter().map(|entry| entry.start..entry.start.saturating_add(entry.len.into()))
+        self.entries.iter().map(Entry::extent)
+    }
+
+    pub fn extent(&self, address: ElfAddress) -> Option<Range<u64>> {
+        self.entry(address).map(Entry::extent)
     }
 
     fn entry(&self, address: ElfAddress) -> Option<&Entry> {

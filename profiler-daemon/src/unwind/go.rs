@@ -35,6 +35,12 @@ struct Function {
     role: Role,
 }
 
+impl Function {
+    fn extent(&self) -> Range<u64> {
+        self.entry..self.entry.saturating_add(self.len.into())
+    }
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Frames {
     /// Sorted.
@@ -91,7 +97,11 @@ impl Frames {
     }
 
     pub fn functions(&self) -> impl Iterator<Item = Range<u64>> {
-        self.functions.iter().map(|it| it.entry..it.entry.saturating_add(it.len.into()))
+        self.functions.iter().map(Function::extent)
+    }
+
+    pub fn extent(&self, address: ElfAddress) -> Option<Range<u64>> {
+        self.function(address).map(Function::extent)
     }
 
     fn function(&self, address: ElfAddress) -> Option<&Function> {

@@ -67,9 +67,8 @@ impl UnwindInfo {
     /// The addresses of the function that contains this one.
     pub fn function_extent(&self, address: ElfAddress) -> Option<std::ops::Range<u64>> {
         self.go
-            .functions()
-            .chain(self.tables.iter().flat_map(cfi::Table::functions))
-            .find(|it| it.contains(&address.0))
+            .extent(address)
+            .or_else(|| self.tables.iter().find_map(|table| table.extent(address)))
     }
 
     pub(super) fn goroutine_slot(&self) -> i64 {

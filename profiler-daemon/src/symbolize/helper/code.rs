@@ -5,11 +5,7 @@ use std::collections::BTreeSet;
 use profiler_analysis::code::{Callee, FunctionCode, x86_64};
 
 use super::{FindUnit, session::Session};
-use crate::{
-    binary::{ElfAddress, elf::Elf},
-    symbolize::Target,
-    unwind::UnwindInfo,
-};
+use crate::{binary::elf::Elf, symbolize::Target};
 
 /// Larger functions are left out, as are those past this much in one reply.
 const MAX_FUNCTION: u64 = 256 << 10;
@@ -31,15 +27,13 @@ pub fn read(
     let Some(binary) = session.binary_bytes() else { return Vec::new() };
     let bytes: &[u8] = &binary;
     let Ok(elf) = Elf::parse(&bytes) else { return Vec::new() };
-    let unwind = std::cell::LazyCell::new(|| UnwindInfo::read(&elf));
+
     let (mut found, mut total) = (Vec::<FunctionCode>::new(), 0);
     for address in addresses {
         if total > MAX_TOTAL || found.iter().any(|code| code.contains(*address)) {
             continue;
         }
-        let extent = session
-            .symbol_extent(*address)
-            .or_else(|| unwind.function_extent(ElfAddress(*address)));
+        let extent = session.extent(*address, &elf);
         let Some(extent) = extent.filter(|it| it.end - it.start <= MAX_FUNCTION) else { continue };
         let Some(bytes) = elf.at_address(extent.start, extent.end - extent.start) else { continue };
         let instructions = x86_64::decode(extent.start, &bytes);
@@ -66,9 +60,7 @@ pub fn read(
                         && !name.contains("__throw_")
                 }
                 None => {
-                    let extent = session
-                        .symbol_extent(address)
-                        .or_else(|| unwind.function_extent(ElfAddress(address)));
+                    let extent = session.extent(address, &elf);
                     let small =
                         extent.filter(|it| it.start == address && it.end - it.start <= MAX_CALLEE);
                     let code = small.and_then(|it| {

@@ -1,6 +1,7 @@
 //! Names the addresses of one binary, from the best source that has each.
 
 use std::{
+    cell::OnceCell,
     fs::File,
     io::{self, Read},
     path::PathBuf,
@@ -23,6 +24,7 @@ use crate::{
     golang::Located,
     symbolize::protocol::{ALT_FILE_FD, Names, Role, Target},
     sys::{self, SharedBytes},
+    unwind::UnwindInfo,
 };
 
 const MAX_NAME: usize = 8 << 10;
@@ -69,6 +71,7 @@ pub struct Session {
     stubs: Stubs,
     exports: Exports,
     layout: Layout,
+    unwind: OnceCell<UnwindInfo>,
     /// Reads what blazesym does not: declarations, and split DWARF.
     dwarf: Option<Dwarf>,
     is_blazesym_usable: bool,
@@ -105,6 +108,7 @@ impl Session {
             symbolizer,
             go: binary.as_ref().and_then(find_go),
             exports: Exports::default(),
+            unwind: OnceCell::new(),
             layout: binary
                 .as_ref()
                 .and_then(|it| Some(Layout::of(&Elf::parse(&&it.bytes[..]).ok()?)))
@@ -133,8 +137,17 @@ impl Session {
             .or_else(|| self.symbol(Target { address, entry: address }))
     }
 
-    /// The range of the symbol that contains an address, if it has a size.
-    pub fn symbol_extent(&self, address: u64) -> Option<std::ops::Range<u64>> {
+    /// The addresses of the function that contains this one. `binary` is this session's.
+    pub fn extent(&self, address: u64, binary: &Elf<'_>) -> Option<std::ops::Range<u64>> {
+        let by_unwind_info = || {
+            self.unwind
+                .get_or_init(|| UnwindInfo::read(binary))
+                .function_extent(ElfAddress(address))
+        };
+        self.symbol_extent(address).or_else(by_unwind_info)
+    }
+
+    fn symbol_extent(&self, address: u64) -> Option<std::ops::Range<u64>> {
         [&self.debug, &self.binary].into_iter().flatten().find_map(|file| {
             let symbol = self.look_up(file, false, Target { address, entry: address })?;
             Some(symbol.addr..symbol.addr.checked_add(symbol.size? as u64)?)
