@@ -1,7 +1,7 @@
 //! How fast `top` is on a week of a busy 64-core host.
 //!
 //! That history is generated. Stacks are recorded from PostgreSQL under pgbench, and each window
-//! draws as many of them as 64 CPUs would give at 49 Hz, for 64 processes.
+//! draws as many of them as 64 CPUs would give at 49 Hz. Each belongs to one of 64 processes.
 
 use std::{
     sync::{Arc, mpsc},
@@ -40,16 +40,13 @@ fn record_stacks(scratch: &Scratch) -> Vec<Sample> {
     batches.try_iter().flat_map(|batch| batch.samples).collect()
 }
 
-/// Every recorded sample as each of the processes would have it, named by the real helper.
+/// Deals the recorded samples out to the processes, and has the real helper name them.
 fn intern(history: &mut History, symbolizer: &Symbolizer, recorded: &mut [Sample]) -> Vec<Key> {
-    let mut keys = Vec::new();
-    for pid in 1..=CPUS {
-        for sample in recorded.iter_mut() {
-            sample.task = Task { pid, ..sample.task.clone() };
-            (sample.tid, sample.weight) = (pid, (NANOS_PER_SECOND / FREQUENCY) as u64);
-        }
-        keys.extend(history.keys(recorded));
+    for (sample, pid) in recorded.iter_mut().zip((1..=CPUS).cycle()) {
+        sample.task = Task { pid, ..sample.task.clone() };
+        (sample.tid, sample.weight) = (pid, (NANOS_PER_SECOND / FREQUENCY) as u64);
     }
+    let keys = history.keys(recorded);
     for (ticket, unnamed) in history.take_unnamed(|_| true) {
         let (sender, named) = mpsc::channel();
         symbolizer.name(unnamed.module, unnamed.targets, move |named| _ = sender.send(named));

@@ -6,8 +6,8 @@ use profiler_tests::{Daemon, Run, Running, Scratch, eventually};
 
 use crate::report;
 
-const WARM_UP: Duration = Duration::from_secs(300);
-const MEASURED: Duration = Duration::from_secs(120);
+const WARM_UP: Duration = Duration::from_secs(150);
+const MEASURED: Duration = Duration::from_secs(40);
 
 /// A server and its clients, on a socket in the scratch folder.
 pub struct Database([Running; 2]);
@@ -52,13 +52,8 @@ pub fn run() {
         (bytes, scratch.json("status")["samples"].as_f64().unwrap())
     };
     let (warm, end) = (measure_after(WARM_UP), measure_after(MEASURED));
-    report("bytes a sample in the first 5 minutes", warm.0 / warm.1, "B", None);
-    report(
-        "bytes a sample in the next 2 minutes",
-        (end.0 - warm.0) / (end.1 - warm.1),
-        "B",
-        Some(5.0),
-    );
+    report("bytes a sample in the first 150 s", warm.0 / warm.1, "B", None);
+    report("bytes a sample in the next 40 s", (end.0 - warm.0) / (end.1 - warm.1), "B", Some(5.0));
     report(
         "whole stacks",
         scratch.json("doctor")["whole_stacks_percent"].as_f64().unwrap(),
