@@ -36,12 +36,13 @@ fn start(scratch: &Scratch) -> Daemon {
     Daemon::start(scratch, CONFIG)
 }
 
-/// All that the routes tell a user, with `params` added to each.
+/// All that the routes tell a user, with `params` added to each. What a sampled function's code
+/// could call is left out: that is the user's own binary, and no one's samples.
 fn everything(scratch: &Scratch, user: &str, params: &str) -> String {
     let get = |route: &&str| {
         scratch.run(&format!(
             "{user} curl -s --unix-socket socket 'http://localhost{route}{params}' > answer
- case $(head -c 2 answer) in PK) python3 -m zipfile -e answer pack; cat pack/*.json; gunzip -c pack/*.gz;; *) gunzip -cf answer;; esac"
+ case $(head -c 2 answer) in PK) python3 -m zipfile -e answer pack; sed 's/callees[^]]*//g' pack/*.json; gunzip -c pack/*.gz;; *) gunzip -cf answer;; esac"
         ))
     };
     ROUTES.iter().map(get).collect()
