@@ -61,12 +61,14 @@ report journal journalctl --unit profiler --output cat
 report exposure sh -c 'systemd-analyze security profiler | tail -n 1'
 
 # The tarball's programs run where there is nothing else at all.
-mkdir -p /bare/proc /bare/sys /bare/tmp
+mkdir -p /bare/proc /bare/sys /bare/tmp /bare/dev
+cp -a /dev/null /bare/dev
 tar -xzf /opt/profiler.tar.gz -C /bare --strip-components 1
 mount -t proc none /bare/proc
 mount -t sysfs none /bare/sys
-/opt/split &
-chroot /bare /bin/profctl record --pid $! --output /static.pb
+WORK_SECONDS=600 /opt/split &
+chroot /bare /bin/profctl record --pid $! --duration 3s --output /static.pb
+kill $!
 report static folded --input /bare/static.pb
 report files dpkg --listfiles profiler
 
