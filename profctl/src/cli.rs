@@ -4,10 +4,15 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use profiler_analysis::{
-    query::{Query, annotate, callers, diff, doctor, export, top, tree},
+    query::{
+        FunctionName, Query, annotate, callers, diff, doctor, export, regions, timeline, top, tree,
+    },
     time::parse_duration,
 };
-use profiler_daemon::config::{DEFAULT_SOCKET, Frequency, Url};
+use profiler_daemon::{
+    config::{DEFAULT_SOCKET, Frequency, Url},
+    event::Event,
+};
 
 /// Shows where CPU time goes: now, in the daemon's history, or in a recorded file.
 #[derive(Debug, Parser)]
@@ -30,6 +35,10 @@ pub enum Command {
     Callers(Ask<callers::Options>),
     /// Show one function's time by source line and instruction
     Annotate(Annotate),
+    /// Show the parallel regions of OpenMP and TBB: work, waiting and imbalance
+    Regions(Ask<regions::Options>),
+    /// Show who used the CPU over time
+    Timeline(Ask<timeline::Options>),
     /// Compare the selection with a base
     Diff(Diff),
     /// Write a snapshot, with code and sources, that opens on another machine
@@ -38,6 +47,10 @@ pub enum Command {
     Export(Export),
     /// Sample a command, a process or the whole system into a pprof file, without a daemon
     Record(Record),
+    /// Count the calls of one function exactly, by caller. This slows the process down
+    Count(Count),
+    /// Open the daemon's history, or a file, in a browser
+    Ui(Ui),
     /// Check this machine, and say why stacks or names are missing from a profile
     Doctor(Ask<doctor::Options>),
     /// Show the daemon's health. Exits with 0 only if it answers
@@ -177,14 +190,53 @@ pub struct Record {
     /// Stop after this long, such as 30s or 2m [default: at Ctrl-C]. A command is left to finish
     #[arg(long, short, value_parser = parse_duration)]
     pub duration: Option<Duration>,
-    /// What to sample
-    #[arg(long, value_parser = ["cpu"], default_value = "cpu")]
-    pub event: String,
+    /// What to sample: cpu, off-cpu, page-faults, or a hardware counter such as cycles or cache-misses
+    #[arg(long, short, default_value = "cpu")]
+    pub event: Event,
     #[command(flatten)]
     pub sampling: Sampling,
     /// Run a command, and record it and its descendants. Its exit status becomes ours
     #[arg(last = true)]
     pub command: Vec<OsString>,
+}
+
+#[derive(Debug, Args)]
+pub struct Count {
+    #[command(flatten)]
+    pub name: FunctionName,
+    /// The process
+    #[arg(long, short)]
+    pub pid: u32,
+    /// How long to count, unless the process exits or Ctrl-C comes first
+    #[arg(long, short, value_parser = parse_duration, default_value = "5s")]
+    pub duration: Duration,
+    /// Stop early above this many calls a second
+    #[arg(long, value_name = "N", default_value_t = 50_000)]
+    pub max_rate: u64,
+    /// A folder with debug files; may be repeated
+    #[arg(long = "debug-dir", value_name = "DIR")]
+    pub debug_dirs: Vec<PathBuf>,
+    #[command(flatten)]
+    pub output: Json,
+}
+
+#[derive(Debug, Args)]
+pub struct Ui {
+    /// Only print the URL
+    #[arg(long)]
+    pub no_open: bool,
+    /// The port on loopback, as for an SSH tunnel [default: any that is free]
+    #[arg(long, default_value_t = 0, hide_default_value = true)]
+    pub port: u16,
+    /// A file to compare with; several are added up
+    #[arg(long, value_name = "FILE")]
+    pub base: Vec<PathBuf>,
+    #[command(flatten)]
+    pub query: Query,
+    #[command(flatten)]
+    pub inputs: Inputs,
+    #[command(flatten)]
+    pub folders: Folders,
 }
 
 #[cfg(test)]

@@ -25,6 +25,25 @@ const MAX_ANSWER: usize = 1 << 30;
 )]
 pub struct NoDaemon(pub PathBuf);
 
+/// Fails unless a daemon listens.
+pub fn probe(socket: &Path) -> Result<()> {
+    std::os::unix::net::UnixStream::connect(socket)
+        .map(drop)
+        .map_err(|error| explain(socket, &error))
+}
+
+fn explain(socket: &Path, error: &io::Error) -> anyhow::Error {
+    match error.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
+            NoDaemon(socket.into()).into()
+        }
+        _ => anyhow!(
+            "cannot connect to {}: {error}; check the path and its permissions",
+            socket.display()
+        ),
+    }
+}
+
 pub fn status(socket: &Path) -> Result<Status> {
     let body = request(socket, "/v1/status", STATUS_TIMEOUT)?.into_body();
     serde_json::from_slice(&body)
@@ -61,15 +80,7 @@ fn request(socket: &Path, target: &str, timeout: Duration) -> Result<Response<By
 
 async fn exchange(socket: &Path, target: &str) -> Result<Response<Bytes>> {
     let stream =
-        tokio::net::UnixStream::connect(socket).await.map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
-                NoDaemon(socket.into()).into()
-            }
-            _ => anyhow!(
-                "cannot connect to {}: {error}; check the path and its permissions",
-                socket.display()
-            ),
-        })?;
+        tokio::net::UnixStream::connect(socket).await.map_err(|error| explain(socket, &error))?;
     let broke = |error: &dyn std::fmt::Display| {
         anyhow!("the daemon closed the connection ({error}): it is busy or restarting; try again")
     };

@@ -12,6 +12,8 @@ mod recorder;
 mod render;
 mod source;
 mod sources;
+mod ui;
+mod waiting;
 
 use std::process::ExitCode;
 

@@ -1,15 +1,6 @@
 //! Samples without a daemon.
 
-use std::{
-    fs,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::{Duration, Instant},
-};
-
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use profiler_analysis::{
     Profile,
@@ -19,50 +10,50 @@ use profiler_analysis::{
 use profiler_daemon::{
     config::{Config, Symbols},
     engine::{self, Engine},
-    sampler::Scope,
-    store::Origins,
+    event::Event,
+    kernel::support,
+    sampler::{Method, Scope},
+    store::{Folder, Origins},
 };
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
 use tempfile::TempDir;
 
-use crate::{cli::Sampling, progress};
-
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
+use crate::{cli::Sampling, progress, waiting::Signals};
 
 pub struct Recorder {
     engine: Engine,
     began: Timestamp,
-    /// The last signal that asked us to stop, or 0.
-    signal: Arc<AtomicUsize>,
+    pub signals: Signals,
     _folder: TempDir,
 }
 
-/// Fails unless `pid` is a running process.
-pub fn check_process(pid: u32) -> Result<()> {
-    let Ok(status) = fs::read(format!("/proc/{pid}/status")) else {
-        bail!("no process has PID {pid}: find the right one with ps or pgrep");
-    };
-    let status = String::from_utf8_lossy(&status);
-    match status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse::<u32>().ok()) {
-        Some(process) if process != pid => {
-            bail!("{pid} is a thread of process {process}: use --pid {process}")
+const WITHOUT_EBPF: &str = "recording with plain perf events, as eBPF needs root and Linux 5.15 with BTF. \
+    They do not see time in the kernel, stacks past 64 KB, or Python's functions";
+
+/// eBPF where it can be used, else plain perf events where those can do the job.
+pub fn choose_method(sampling: &Sampling, scope: Scope, event: Event) -> Result<Method> {
+    let ebpf = engine::check_machine(sampling.assume_kernel_fixed)
+        .and_then(|()| Ok(support::read_offsets()?));
+    match ebpf {
+        Ok(_) => Ok(Method::Ebpf),
+        Err(error) if scope == Scope::All || event == Event::OFF_CPU => Err(error),
+        Err(error) => {
+            log::debug!("eBPF cannot be used: {error}");
+            support::pid_namespace()?;
+            Ok(Method::Perf)
         }
-        _ => Ok(()),
     }
 }
 
 impl Recorder {
-    pub fn start(sampling: &Sampling, scope: Scope) -> Result<Self> {
-        engine::check_machine(sampling.assume_kernel_fixed)?;
-        let signal = Arc::<AtomicUsize>::default();
-        for number in [SIGINT, SIGTERM, SIGHUP] {
-            signal_hook::flag::register_usize(number, signal.clone(), number as usize)?;
-        }
+    pub fn start(sampling: &Sampling, scope: Scope, event: Event, method: Method) -> Result<Self> {
+        let signals = Signals::catch()?;
         let folder = tempfile::Builder::new().prefix("profctl-").tempdir();
         let folder =
             folder.context("cannot create a temporary folder for the samples (set TMPDIR)")?;
         let config = Config {
             frequency: sampling.frequency,
+            events: vec![event],
             data_dir: folder.path().join("history"),
             assume_kernel_fixed: sampling.assume_kernel_fixed,
             symbols: Symbols {
@@ -73,31 +64,11 @@ impl Recorder {
             ..Config::default()
         };
         let began = Timestamp::now();
-        let engine = Engine::start(engine::prepare(&config)?, &config, scope)?;
-        Ok(Self { engine, began, signal, _folder: folder })
-    }
-
-    /// Returns, and forgets, the signal that asked us to stop.
-    pub fn take_signal(&self) -> Option<i32> {
-        Some(self.signal.swap(0, Ordering::Relaxed) as i32).filter(|signal| *signal != 0)
-    }
-
-    /// Waits for the duration, a signal, or `is_over`. Returns the signal, if it was one.
-    pub fn wait(
-        &self,
-        duration: Option<Duration>,
-        mut is_over: impl FnMut() -> bool,
-    ) -> Option<i32> {
-        let began = Instant::now();
-        loop {
-            let left =
-                duration.map_or(POLL_INTERVAL, |duration| duration.saturating_sub(began.elapsed()));
-            let signal = self.take_signal();
-            if signal.is_some() || left.is_zero() || is_over() {
-                return signal;
-            }
-            std::thread::sleep(left.min(POLL_INTERVAL));
+        let engine = Engine::start(Folder::open(&config.data_dir)?, &config, scope, method, false)?;
+        if method == Method::Perf {
+            log::warn!("{WITHOUT_EBPF}");
         }
+        Ok(Self { engine, began, signals, _folder: folder })
     }
 
     pub fn handle(&self) -> &engine::Handle {

@@ -15,7 +15,7 @@ use profiler_analysis::{
     code::CodeSource,
     formats,
     profile::SourceFile,
-    query::{Query, QueryError, Question, Selection, export},
+    query::{Query, QueryError, Question, Selection, Shaping, export},
     time::{Span, resolve_range},
 };
 use profiler_daemon::{server::AFFECTED_HEADER, users};
@@ -26,7 +26,8 @@ use crate::{
     client,
     failure::{is_empty_selection, usage},
     progress::while_doing,
-    recorder::{Recorder, check_process},
+    recorder::Recorder,
+    waiting::check_process,
 };
 
 enum Origin {
@@ -148,15 +149,21 @@ impl Source {
     fn answer(&self, question: &Question, range: Option<Span>) -> Result<Answer> {
         let selection = &question.query().selection;
         let read = |paths: &[PathBuf]| read_files(paths, selection.sample_type.as_deref());
-        let base = self.base.clone();
+        let base = self.base.as_ref().filter(|_| matches!(question, Question::Diff(_))).cloned();
         let mut binaries = Binaries::new(&self.binary_dirs);
         let profile = match &self.origin {
-            Origin::Daemon(socket) if base.is_none() && self.binary_dirs.is_empty() => {
+            Origin::Daemon(socket)
+                if base.is_none()
+                    && (self.binary_dirs.is_empty()
+                        || matches!(question, Question::Timeline(_) | Question::Diff(_))) =>
+            {
                 return ask_daemon(socket, question);
             }
             // The daemon reads no files of ours, so its profile comes here.
             Origin::Daemon(socket) => {
-                let query = Query { selection: selection.clone(), ..Query::default() };
+                let shaping =
+                    Shaping { focus: None, ignore: None, ..question.query().shaping.clone() };
+                let query = Query { selection: selection.clone(), shaping };
                 let fetch = if base.is_some() {
                     Question::Export(export::Options { query, ..Default::default() })
                 } else {

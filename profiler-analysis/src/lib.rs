@@ -8,6 +8,7 @@ pub mod code;
 pub mod formats;
 pub mod fuzzing;
 pub mod names;
+pub mod parallel;
 pub mod profile;
 pub mod query;
 pub mod text;

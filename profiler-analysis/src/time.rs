@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 const DEFAULT_RANGE: SignedDuration = SignedDuration::from_mins(5);
 
 /// From `start` up to, and not including, `end`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Span {
     pub start: Timestamp,
     pub end: Timestamp,

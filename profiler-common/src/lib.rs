@@ -1,9 +1,10 @@
 //! Records and settings that cross the kernel boundary.
 //!
-//! A sample travels through one ring buffer as any number of [`StackChunk`]s, then a [`Sample`]
-//! that completes them. A [`CgroupName`] precedes the first sample of a process.
+//! A sample travels through one ring buffer as any number of [`StackChunk`]s and [`python`] records,
+//! then a [`Sample`] that completes them. A [`CgroupName`] precedes the first sample of a process.
 #![no_std]
 
+pub mod python;
 pub mod x86_64;
 
 use bytemuck::{Pod, Zeroable};
@@ -28,6 +29,9 @@ pub mod record_kind {
     pub const SAMPLE: u32 = 1;
     pub const STACK_CHUNK: u32 = 2;
     pub const CGROUP_NAME: u32 = 3;
+    pub const WAKE_UP: u32 = 4;
+    pub const PYTHON_FRAMES: u32 = 5;
+    pub const PYTHON_CODE: u32 = 6;
 }
 
 /// The bits of [`Sample::flags`].
@@ -40,6 +44,10 @@ pub mod sample_flag {
     pub const PRIVATE: u32 = 1 << 2;
     /// The stack is large or of unknown extent, so a [`StackHint`](crate::StackHint) would apply.
     pub const PARTIAL_STACK: u32 = 1 << 3;
+    /// The kernel has been told which interpreter the process runs.
+    pub const HAS_INTERPRETER: u32 = 1 << 4;
+    /// The interpreter's outermost frames are missing.
+    pub const INTERPRETER_CUT: u32 = 1 << 5;
 }
 
 /// The indices of the per-CPU counters.
@@ -56,6 +64,7 @@ pub mod counter {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Offsets {
     pub task_flags: u32,
+    pub task_state: u32,
     pub task_mm: u32,
     pub task_leader: u32,
     pub task_thread_pid: u32,
@@ -71,6 +80,8 @@ pub struct Offsets {
     /// The word in that structure whose low two bits are the dumpability.
     pub holder_dumpable: u32,
     pub mm_start_code: u32,
+    pub mm_end_code: u32,
+    pub mm_end_data: u32,
     pub mm_start_stack: u32,
     pub mm_code_pages: u32,
     pub cred_uid: u32,
@@ -101,6 +112,10 @@ pub struct Settings {
     pub only_pid: u32,
     pub ring_count: u32,
     pub ring_bytes: u32,
+    /// The [`Sample::event`] of a thread that blocks.
+    pub block_event: u16,
+    /// How many of one thread's blocks are sampled in a second.
+    pub blocks_a_second: u16,
     pub offsets: Offsets,
 }
 
@@ -110,8 +125,7 @@ pub struct Settings {
 pub struct StackHint {
     /// Bytes to copy from the stack pointer upwards.
     pub head: u64,
-    /// Where Go keeps the current goroutine, relative to the thread pointer; 0 for the usual place.
-    pub goroutine_slot: i64,
+
     /// The start addresses of further [`WINDOW`]s; 0 marks an unused one.
     pub windows: [u64; MAX_WINDOWS],
 }
@@ -127,21 +141,31 @@ pub struct Goroutine {
     pub saved_pc: u64,
 }
 
-/// One timer tick. Its kernel stack follows, innermost frame first, to the end of the record.
+/// One timer tick, counter overflow or block. Its kernel stack follows, innermost frame first, to the end of the record.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Sample {
     pub kind: u32,
-    pub cpu: u32,
+    /// The records of one lane are never interleaved with those of another sample.
+    pub lane: u32,
     /// `CLOCK_MONOTONIC`, in nanoseconds.
     pub time: u64,
-    /// The nanoseconds of CPU time that this sample stands for.
+    /// The nanoseconds of CPU time, the events or the blocks that this sample stands for.
     pub weight: u64,
     /// When the process started, in nanoseconds since boot.
     pub start_time: u64,
     pub cgroup: u64,
     /// Where the thread's own stack ends, or 0 if that is unknown.
     pub stack_end: u64,
+    /// Tells one `exec` from others. Forked children share it, as they do their parent's addresses.
+    pub image: u64,
+    /// The same for each run of one program by one user.
+    pub program: u64,
+    /// Where the program's own code is.
+    pub code_start: u64,
+    pub code_end: u64,
+    /// An index into the daemon's list of events.
+    pub event: u64,
     pub pid: u32,
     pub tid: u32,
     pub uid: u32,
@@ -157,11 +181,28 @@ pub struct Sample {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct StackChunk {
     pub kind: u32,
-    pub cpu: u32,
+    pub lane: u32,
     /// The time of the sample that it belongs to.
     pub time: u64,
     pub address: u64,
     pub len: u64,
+}
+
+/// A thread whose block was sampled runs again.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct WakeUp {
+    pub kind: u32,
+    pub tid: u32,
+    pub time: u64,
+}
+
+/// What `profctl count` counts. With the thread in the key, no two CPUs update one entry.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Call {
+    pub return_address: u64,
+    pub thread: u64,
 }
 
 /// The path of a cgroup, innermost level first, each level ended by a zero byte.

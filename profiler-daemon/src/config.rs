@@ -11,16 +11,23 @@ use anyhow::{Context, Result, anyhow};
 use profiler_analysis::time::parse_duration;
 use serde::Deserialize;
 
-use crate::sampler::{RuleSet, Rules};
+use crate::{
+    event::Event,
+    push,
+    sampler::{RuleSet, Rules},
+    server::Http,
+};
 
 pub const DEFAULT_CONFIG: &str = "/etc/profiler/config.toml";
 pub const DEFAULT_SOCKET: &str = "/run/profiler/profiler.sock";
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub frequency: Frequency,
+    pub events: Vec<Event>,
+    pub cpu_budget: Percent,
     pub socket: PathBuf,
     pub data_dir: PathBuf,
     /// Its members see everything, as root does.
@@ -30,6 +37,8 @@ pub struct Config {
     pub include: RuleSet,
     pub exclude: RuleSet,
     pub symbols: Symbols,
+    pub push: Vec<push::Backend>,
+    pub http: Option<Http>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -53,6 +62,8 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             frequency: Frequency(49),
+            events: vec![Event::CPU],
+            cpu_budget: Percent(1.0),
             socket: DEFAULT_SOCKET.into(),
             data_dir: "/var/lib/profiler".into(),
             access_group: "profiler".into(),
@@ -61,6 +72,8 @@ impl Default for Config {
             include: RuleSet::default(),
             exclude: RuleSet::default(),
             symbols: Symbols::default(),
+            push: Vec::new(),
+            http: None,
         }
     }
 }
@@ -162,6 +175,23 @@ impl TryFrom<String> for Age {
         } else {
             Err(format!("{text:?} is less than one window of 10s"))
         }
+    }
+}
+
+/// A fraction, written as a percentage.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Percent(pub f64);
+
+impl TryFrom<String> for Percent {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse().ok());
+        (number
+            .filter(|number| *number > 0.0 && *number <= 100.0)
+            .map(|number: f64| Self(number / 100.0)))
+        .ok_or_else(|| format!("{text:?} is not a percentage above 0: write it like \"0.5%\""))
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use profiler_analysis::{
     Profile,
@@ -19,9 +19,13 @@ use rustix::process::{Resource, Rlimit};
 
 use crate::{
     config::Config,
+    event::Event,
     health::{Health, Status},
-    kernel::support::{self, Release},
-    sampler::{self, Mailbox, Sampler, Scope},
+    kernel::{
+        attributes,
+        support::{self, Release},
+    },
+    sampler::{self, Mailbox, Method, Sampler, Scope},
     store::{self, Folder, Origins, ReadError, Store, StoreHandle},
     symbolize::Symbolizer,
     sys,
@@ -48,6 +52,8 @@ pub struct Handle {
     store: StoreHandle,
     symbolizer: Symbolizer,
     started: Timestamp,
+    /// Those that are being sampled.
+    pub events: Arc<[Event]>,
 }
 
 /// Fails, with the cause and the remedy, if this process cannot sample this machine.
@@ -64,8 +70,34 @@ pub fn prepare(config: &Config) -> Result<Folder> {
     Folder::open(&config.data_dir)
 }
 
+/// One configuration may serve machines with and without counters, so only having none is a failure.
+fn available_events(config: &Config, health: &Health) -> Result<Vec<Event>> {
+    let (mut events, mut refusal) = (Vec::new(), None);
+    for event in &config.events {
+        match attributes::check(*event) {
+            Ok(()) if events.contains(event) => {}
+            Ok(()) => events.push(*event),
+            Err(error) => refusal = Some(error),
+        }
+    }
+    if events.is_empty() {
+        return Err(
+            refusal.unwrap_or_else(|| anyhow!("`events` is empty: there is nothing to sample"))
+        );
+    }
+    health.report("events", refusal.map(|error| error.to_string()));
+    Ok(events)
+}
+
 impl Engine {
-    pub fn start(folder: Folder, config: &Config, scope: Scope) -> Result<Self> {
+    /// Only the daemon's own engine adapts its frequency.
+    pub fn start(
+        folder: Folder,
+        config: &Config,
+        scope: Scope,
+        method: Method,
+        is_daemon: bool,
+    ) -> Result<Self> {
         // Recorded commands would inherit these limits, and a command's own files are few.
         if scope != Scope::Descendants {
             let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
@@ -87,11 +119,13 @@ impl Engine {
         let store =
             Store::start(folder.clone(), config.retention, symbolizer.clone(), health.clone())?;
         let options = sampler::Options {
-            frequency: config.frequency.0,
-            scope,
+            events: available_events(config, &health)?,
+            method,
             rules: config.rules(),
-            tap: None,
+            cpu_budget: is_daemon.then_some(config.cpu_budget.0),
+            ..sampler::Options::new(config.frequency.0, scope)
         };
+        let events = options.events.as_slice().into();
         let sink = store.handle.clone();
         let sampler = Sampler::start(
             options,
@@ -105,6 +139,7 @@ impl Engine {
             store: store.handle.clone(),
             symbolizer,
             started: Timestamp::now(),
+            events,
         };
         Ok(Self { handle, sampler: Some(sampler), _store: store })
     }
@@ -150,12 +185,16 @@ impl Handle {
         move |module, addresses| origins.code(module, addresses, &symbolizer, deadline)
     }
 
+    pub fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
     pub fn status(&self) -> Status {
         self.health.status(self.started, self.folder.status())
     }
 
     pub fn configure(&self, config: &Config) {
-        self.sampler.configure(config.frequency.0, config.rules());
+        self.sampler.configure(config.frequency.0, config.rules(), config.cpu_budget.0);
         self.store.configure(config.retention);
         self.symbolizer.configure(config.symbols.clone());
     }

@@ -16,7 +16,7 @@ use profiler_analysis::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::store::StoreStatus;
+use crate::{push::PushStatus, store::StoreStatus};
 
 #[derive(Default)]
 pub struct Counter(AtomicU64);
@@ -58,8 +58,10 @@ pub struct Health {
     pub helper_failures: Counter,
     /// 1 while names have been waited for too long.
     pub naming_is_stuck: Counter,
+    /// Of each backend that history is pushed to.
+    pub pushes: Mutex<Vec<PushStatus>>,
     /// What is wrong at the moment, by the part that it is wrong with.
-    problems: Mutex<BTreeMap<&'static str, String>>,
+    problems: Mutex<BTreeMap<String, String>>,
 }
 
 /// The answer of `/v1/status`. Its summary is of the samples stored since the daemon started.
@@ -82,6 +84,7 @@ pub struct Status {
     pub helper: Usage,
     pub helper_failures: u64,
     pub store: StoreStatus,
+    pub push: Vec<PushStatus>,
     pub problems: Vec<String>,
 }
 
@@ -106,15 +109,16 @@ fn usage(pid: u64) -> Option<(Usage, f64)> {
 }
 
 impl Health {
-    fn problems(&self) -> MutexGuard<'_, BTreeMap<&'static str, String>> {
+    fn problems(&self) -> MutexGuard<'_, BTreeMap<String, String>> {
         self.problems.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Records, and logs once, what is wrong with a part; `None` says that it works again.
-    pub fn report(&self, part: &'static str, problem: Option<String>) {
+    pub fn report(&self, part: &str, problem: Option<String>) {
         match problem {
             Some(problem)
-                if self.problems().insert(part, problem.clone()).as_ref() != Some(&problem) =>
+                if self.problems().insert(part.into(), problem.clone()).as_ref()
+                    != Some(&problem) =>
             {
                 log::warn!("{problem}");
             }
@@ -123,10 +127,28 @@ impl Health {
         }
     }
 
-    pub fn status(&self, started: Timestamp, store: StoreStatus) -> Status {
+    /// That of the daemon, and of the helper with those that have exited.
+    fn usage(&self) -> (Usage, Usage) {
         let (daemon, past_helpers) = usage(std::process::id().into()).unwrap_or_default();
         let (mut helper, _) = usage(self.helper_pid.get()).unwrap_or_default();
         helper.cpu_seconds += past_helpers;
+        (daemon, helper)
+    }
+
+    pub fn cpu_seconds(&self) -> f64 {
+        let (daemon, helper) = self.usage();
+        daemon.cpu_seconds + helper.cpu_seconds
+    }
+
+    /// The samples that were lost or lost their stack because they came too fast.
+    pub fn overflows(&self) -> u64 {
+        self.lost_in_ring.get()
+            + self.lost_in_queue.get()
+            + self.truncated[Truncation::BufferFull as usize].get()
+    }
+
+    pub fn status(&self, started: Timestamp, store: StoreStatus) -> Status {
+        let (daemon, helper) = self.usage();
         let lost = BTreeMap::from([
             ("ring_full".into(), self.lost_in_ring.get()),
             ("queue_full".into(), self.lost_in_queue.get()),
@@ -162,6 +184,7 @@ impl Health {
             helper,
             helper_failures: self.helper_failures.get(),
             store,
+            push: self.pushes.lock().unwrap_or_else(PoisonError::into_inner).clone(),
             problems,
         }
     }

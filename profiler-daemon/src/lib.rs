@@ -3,20 +3,25 @@
 //! Data moves one way:
 //!
 //! ```text
-//! kernel -> sampler (process, binary, unwind) -> store (symbolize) -> engine -> server
+//! kernel -> sampler (process, binary, unwind, runtime) -> store (symbolize) -> engine -> server, push
 //! ```
 
 pub mod binary;
 mod bytes;
 pub mod cli;
 pub mod config;
+pub mod count;
 pub mod engine;
+pub mod event;
 pub mod fuzzing;
 mod golang;
 pub mod health;
 pub mod kernel;
 pub mod logging;
 pub mod process;
+pub mod push;
+pub mod random;
+pub mod runtime;
 pub mod sample;
 pub mod sampler;
 pub mod server;

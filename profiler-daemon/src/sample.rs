@@ -2,11 +2,16 @@
 
 use std::{ops::Range, sync::Arc};
 
-use profiler_analysis::profile::{CodeRange, FrameKind, Problem};
+use profiler_analysis::{
+    parallel::Part,
+    profile::{CodeRange, FrameKind, Function, Problem, ProblemKind, Team},
+};
+use profiler_common::python::Layout;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     binary::{OpenFile, load::Identity},
+    event::Event,
     kernel::symbols::SymbolTable,
 };
 
@@ -27,6 +32,8 @@ pub struct ModuleInfo {
     pub shape: Option<u32>,
     pub code: CodeRange,
     pub problem: Option<Problem>,
+    /// Whether it is an interpreter whose own frames can be read.
+    pub is_interpreter: bool,
 }
 
 impl ModuleInfo {
@@ -39,6 +46,11 @@ impl ModuleInfo {
             debug_link: identity.debug_link.clone(),
             shape: identity.shape,
             code: identity.layout.hull(),
+            is_interpreter: matches!(identity.python, Some(Ok(_))),
+            problem: identity.python.clone().and_then(Result::err).map(|cause| Problem {
+                kind: ProblemKind::UnknownInterpreter,
+                detail: format!("Python's functions are missing: {cause}"),
+            }),
             ..Self::named(path, FrameKind::Native)
         }
     }
@@ -59,6 +71,33 @@ pub struct DebugLink {
 pub struct Module {
     pub info: ModuleInfo,
     pub naming: Naming,
+    pub part: Part,
+    pub python: Option<Layout>,
+}
+
+impl Module {
+    pub fn new(info: ModuleInfo, naming: Naming) -> Arc<Self> {
+        Arc::new(Self { part: Part::of(&info.path, info.kind), info, naming, python: None })
+    }
+
+    pub fn of_binary(path: &str, file: &Arc<OpenFile>, identity: &Identity) -> Arc<Self> {
+        let info = ModuleInfo::of_binary(path, file, identity);
+        let (part, python) =
+            (Part::of(path, info.kind), identity.python.clone().and_then(Result::ok));
+        Arc::new(Self { info, naming: Naming::File(file.clone()), part, python })
+    }
+
+    pub fn file(&self) -> Option<&Arc<OpenFile>> {
+        match &self.naming {
+            Naming::File(file) => Some(file),
+            _ => None,
+        }
+    }
+
+    /// For a frame that is a note and not code.
+    pub fn marker(name: &str) -> Arc<Self> {
+        Self::new(ModuleInfo::named(name, FrameKind::Marker), Naming::None)
+    }
 }
 
 /// Where a module's function names come from.
@@ -78,12 +117,18 @@ pub struct Frame {
     pub address: u64,
     /// Where the function begins; `address` if that is unknown.
     pub entry: u64,
+    /// Set by a runtime. The line is then the distance from `entry` to `address`.
+    pub function: Option<Arc<Function>>,
 }
 
 impl Frame {
+    pub fn new(module: Arc<Module>, address: u64, entry: u64) -> Self {
+        Self { module, address, entry, function: None }
+    }
+
     /// The one frame of a module that has no addresses.
     pub fn whole(module: &Arc<Module>) -> Self {
-        Self { module: module.clone(), address: 0, entry: 0 }
+        Self::new(module.clone(), 0, 0)
     }
 }
 
@@ -105,12 +150,25 @@ pub struct Task {
 pub struct Sample {
     /// Nanoseconds since 1970.
     pub time: i64,
-    /// The nanoseconds of CPU time that it stands for.
+    pub event: Event,
+    /// The nanoseconds or events that it stands for, `count` times over.
     pub weight: u64,
+    pub count: u64,
+    /// Whether it is more of a block that was handed on before.
+    pub is_repeat: bool,
+    pub team: Option<Team>,
     pub task: Task,
     pub tid: u32,
     /// Outermost first.
     pub frames: Vec<Frame>,
+}
+
+/// A name for an address that was sampled before its runtime told of it.
+#[derive(Debug)]
+pub struct LateName {
+    pub module: Arc<Module>,
+    pub address: u64,
+    pub function: Arc<Function>,
 }
 
 #[derive(Debug, Default)]
@@ -118,5 +176,6 @@ pub struct Batch {
     /// When the timers were running, in nanoseconds since 1970.
     pub covered: Range<i64>,
     pub samples: Vec<Sample>,
+    pub late_names: Vec<LateName>,
     pub lost: u64,
 }

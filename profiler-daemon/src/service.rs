@@ -10,7 +10,8 @@ use crate::{
     cli::Arguments,
     config::Config,
     engine::{self, Engine},
-    sampler::Scope,
+    push::Pushers,
+    sampler::{Method, Scope},
     server::{Listener, Server},
 };
 
@@ -32,8 +33,14 @@ async fn serve(arguments: &Arguments) -> Result<()> {
     let config = arguments.load_config()?;
     let prepared = engine::prepare(&config)?;
     let listener = Listener::bind(&config.socket)?;
-    let engine = Engine::start(prepared, &config, Scope::All)?;
+    let engine = Engine::start(prepared, &config, Scope::All, Method::Ebpf, true)?;
     let server = Arc::new(Server::new(engine.handle.clone(), &config.access_group));
+    let _scraped = match &config.http {
+        Some(http) => Some(http.listen(server.clone()).await?),
+        None => None,
+    };
+    let mut pushers = Pushers::default();
+    pushers.configure(&config.push, &engine.handle);
     log::info!(
         "sampling at {} Hz; history is in {}; listening on {}",
         config.frequency.0,
@@ -48,7 +55,7 @@ async fn serve(arguments: &Arguments) -> Result<()> {
     loop {
         tokio::select! {
             stream = listener.accept() => server.clone().admit(stream),
-            _ = hang_up.recv() => reload(arguments, &config, &engine.handle, &server),
+            _ = hang_up.recv() => reload(arguments, &config, &engine.handle, &server, &mut pushers),
             _ = watchdog.tick() => if engine.handle.silent_for() < STUCK_AFTER {
                 _ = sd_notify::notify(&[NotifyState::Watchdog]);
             },
@@ -57,7 +64,7 @@ async fn serve(arguments: &Arguments) -> Result<()> {
         }
     }
     _ = sd_notify::notify(&[NotifyState::Stopping]);
-    drop(listener);
+    drop((listener, pushers));
     let health = engine.handle.health.clone();
     drop(engine);
     let status = health.status(jiff::Timestamp::now(), Default::default());
@@ -71,16 +78,25 @@ async fn serve(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn reload(arguments: &Arguments, original: &Config, engine: &engine::Handle, server: &Server) {
+fn reload(
+    arguments: &Arguments,
+    original: &Config,
+    engine: &engine::Handle,
+    server: &Server,
+    pushers: &mut Pushers,
+) {
     let problem = match arguments.load_config() {
         Ok(config) => {
             engine.configure(&config);
+            pushers.configure(&config.push, engine);
             server.set_access_group(&config.access_group);
             log::info!("reloaded the configuration");
-            let needs_restart =
-                (&config.socket, &config.data_dir) != (&original.socket, &original.data_dir);
+            let fixed = |it: &Config| {
+                (it.socket.clone(), it.data_dir.clone(), it.events.clone(), it.http.clone())
+            };
+            let needs_restart = fixed(&config) != fixed(original);
             needs_restart
-                .then(|| "a new `socket` or `data_dir` takes effect only after a restart".into())
+                .then(|| "a new `socket`, `data_dir`, `events` or `[http]` takes effect only after a restart".into())
         }
         Err(error) => {
             Some(format!("the new configuration was refused, and the old one stays: {error:#}"))

@@ -16,6 +16,7 @@ use profiler_analysis::{
 };
 use profiler_daemon::{
     config::{Age, Retention, Size},
+    event::Event,
     sample::{Batch, Frame, Module, ModuleInfo, Naming, Sample, Task},
     store::{self, Folder, History, Request},
 };
@@ -52,7 +53,7 @@ impl Fixture {
     /// Adds one sample for each stack, as the service would at the end of `seconds`.
     fn add(&mut self, seconds: Range<i64>, pid: u32, stacks: Range<u64>) {
         let info = ModuleInfo::named(&format!("/bin/program-{pid}"), FrameKind::Native);
-        let module = Arc::new(Module { info, naming: Naming::Fixed(format!("function_{pid}")) });
+        let module = Module::new(info, Naming::Fixed(format!("function_{pid}")));
         let task = Task {
             pid,
             start_time: 1,
@@ -64,15 +65,24 @@ impl Fixture {
         };
         let sample = |stack: u64| Sample {
             time: seconds.start * SECOND,
+            event: Event::CPU,
+            count: 1,
+            is_repeat: false,
+            team: None,
             weight: 1000 + u64::from(pid),
             task: task.clone(),
             tid: pid + stack as u32 % 2,
             frames: [stack % 7, stack.wrapping_mul(0x9e37_79b9) % (1 << 30)]
-                .map(|address| Frame { module: module.clone(), address, entry: address })
+                .map(|address| Frame::new(module.clone(), address, address))
                 .into(),
         };
         let (covered, now) = (seconds.start * SECOND..seconds.end * SECOND, seconds.end * SECOND);
-        self.history.add(&Batch { covered, samples: stacks.map(sample).collect(), lost: 1 });
+        self.history.add(&Batch {
+            late_names: Vec::new(),
+            covered,
+            samples: stacks.map(sample).collect(),
+            lost: 1,
+        });
         assert!(self.history.flush(now));
         if self.history.is_segment_full(now) {
             self.history.begin_segment();

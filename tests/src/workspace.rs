@@ -54,8 +54,8 @@ impl Scratch {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// A shell script that runs in the folder. `$W` is the workloads' folder, `profctl` and
-    /// `profiler-daemon` are on the path, and the socket is the folder's own.
+    /// A shell script that runs in the folder. `$W` is the workloads' folder and `$T` that of the
+    /// tools that xtask fetches. `profctl` and `profiler-daemon` are on the path, and the socket is the folder's own.
     pub fn shell(&self, script: &str) -> Command {
         let path = format!(
             "{}:{}:/usr/sbin:/sbin",
@@ -66,6 +66,7 @@ impl Scratch {
         command.args(["-ec", script]).current_dir(&self.0).env("W", workload("")).env("PATH", path);
         command
             .env("PROFCTL_SOCKET", self.path("socket"))
+            .env("T", env::var_os("PROFILER_TOOLS_DIR").unwrap_or("/use-cargo-xtask-test".into()))
             .env_remove("LD_LIBRARY_PATH")
             .env_remove("DEBUGINFOD_URLS");
         command

@@ -46,9 +46,12 @@ fn check_machine(socket: &Path) -> (Vec<Check>, bool, bool) {
     let privileges = match support::check_privileges() {
         Ok(()) => Ok("this user can record".into()),
         Err(_) if status.is_ok() => {
-            Ok("this user can ask the daemon; `profctl record` needs sudo".into())
+            Ok("this user can ask the daemon; recording with eBPF needs sudo".into())
         }
-        Err(error) => Err(error),
+        Err(error) if support::perf_paranoia() <= 2 => {
+            Err(format!("{error}; `profctl record` of your own command or PID works without"))
+        }
+        Err(error) => Err(error.to_string()),
     };
     let mut checks = vec![
         check("kernel", release.check(status.is_ok()).map(|()| format!("Linux {}", release.name))),

@@ -1,6 +1,7 @@
 //! What each command does.
 
 pub mod annotate;
+mod count;
 mod diff;
 mod doctor;
 mod pack;
@@ -14,7 +15,7 @@ use clap::CommandFactory;
 use profiler_analysis::query::{Question, export::Format};
 use serde::de::DeserializeOwned;
 
-pub use self::doctor::Check;
+pub use self::{count::Counted, doctor::Check};
 use crate::{
     cli::{Arguments, Ask, Command, Export},
     client,
@@ -30,18 +31,12 @@ pub fn run(Arguments { socket, command }: Arguments) -> Result<ExitCode> {
         Command::Doctor(arguments) => return doctor::run(&socket, arguments),
         Command::Top(arguments) => top::run(&socket, arguments)?,
         Command::Diff(arguments) => return diff::run(&socket, arguments),
-        Command::Tree(Ask { options, inputs, output }) => show(
-            &Source::new(&socket, &inputs.files),
-            Question::Tree(options),
-            output.json,
-            render::tree,
-        )?,
-        Command::Callers(Ask { options, inputs, output }) => show(
-            &Source::new(&socket, &inputs.files),
-            Question::Callers(options),
-            output.json,
-            render::callers,
-        )?,
+        Command::Count(arguments) => return count::run(&arguments),
+        Command::Ui(arguments) => crate::ui::run(&socket, arguments)?,
+        Command::Tree(ask) => simply(&socket, ask, Question::Tree, render::tree)?,
+        Command::Callers(ask) => simply(&socket, ask, Question::Callers, render::callers)?,
+        Command::Regions(ask) => simply(&socket, ask, Question::Regions, render::regions)?,
+        Command::Timeline(ask) => simply(&socket, ask, Question::Timeline, render::timeline)?,
         Command::Annotate(arguments) => annotate::run(&socket, arguments)?,
         Command::Pack(arguments) => pack::run(&socket, arguments)?,
         Command::Export(arguments) => export(&socket, arguments)?,
@@ -61,6 +56,16 @@ pub fn run(Arguments { socket, command }: Arguments) -> Result<ExitCode> {
         Command::Manual { folder } => write_manual(&folder)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A command that is no more than its question.
+fn simply<O: clap::Args, T: DeserializeOwned>(
+    socket: &Path,
+    Ask { options, inputs, output }: Ask<O>,
+    question: fn(O) -> Question,
+    render: fn(&T) -> String,
+) -> Result<()> {
+    show(&Source::new(socket, &inputs.files), question(options), output.json, render)
 }
 
 /// Prints the answer as JSON, or as the text that `render` makes of it.

@@ -14,13 +14,14 @@ use profiler_analysis::{
     query::{Detail, Selection, View},
 };
 use profiler_daemon::sampler::Scope;
-use rustix::process::{Pid, PidfdFlags, Signal};
+use rustix::process::{Pid, Signal};
 
 use crate::{
     cli::Record,
     output::Output,
-    recorder::{Recorder, check_process},
+    recorder::{Recorder, choose_method},
     source::{Answer, Source},
+    waiting::{check_process, exit_watch},
 };
 
 /// Ctrl-C reaches the command too. Only if it is still there after this long is it signalled again.
@@ -36,7 +37,8 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         None if arguments.all => Scope::All,
         None => Scope::Descendants,
     };
-    let mut recorder = Recorder::start(&arguments.sampling, scope)?;
+    let method = choose_method(&arguments.sampling, scope, arguments.event)?;
+    let mut recorder = Recorder::start(&arguments.sampling, scope, arguments.event, method)?;
     let mut child = spawn(arguments, matches!(output, Output::Standard))?;
     if child.is_none() {
         let end = arguments
@@ -45,7 +47,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         log::info!("recording at {} Hz {end}", arguments.sampling.frequency.0);
     }
     let has_exited = exit_watch(arguments.pid);
-    let signal = recorder.wait(arguments.duration, || {
+    let signal = recorder.signals.wait(arguments.duration, || {
         has_exited() || child.as_mut().is_some_and(|it| status(it).is_some())
     });
     recorder.stop();
@@ -66,37 +68,23 @@ fn spawn(arguments: &Record, profile_takes_stdout: bool) -> Result<Option<Child>
     })
 }
 
-/// A function that says whether the process has exited, though its PID be in use again.
-fn exit_watch(pid: Option<u32>) -> impl Fn() -> bool {
-    use rustix::event::{PollFd, PollFlags, Timespec, poll};
-    let handle = pid.and_then(|pid| {
-        rustix::process::pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok()
-    });
-    move || match &handle {
-        Some(handle) => {
-            poll(&mut [PollFd::new(handle, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
-        }
-        None => pid.is_some_and(|pid| check_process(pid).is_err()),
-    }
-}
-
 fn status(child: &mut Child) -> Option<ExitStatus> {
     child.try_wait().ok().flatten()
 }
 
 fn save(recorder: &Recorder, output: Output, arguments: &Record) -> Result<()> {
-    let view = View::whole(recorder.read(None, &Selection::default(), Detail::Threads)?.0);
+    let selection = Selection { event: Some(arguments.event.to_string()), ..Selection::default() };
+    let view = View::whole(recorder.read(None, &selection, Detail::Threads)?.0);
     let answer = Answer {
         body: pprof::write(&view),
         affected_percent: view.summary.notable_affected_percent(),
     };
     output.write(&answer.body)?;
     let (summary, path) = (&view.summary, arguments.output.display());
-    log::info!("wrote {} samples ({:.2} CPU seconds) to {path}", summary.samples, summary.total);
+    let total = crate::render::value(summary.total, summary.value_unit);
+    log::info!("wrote {} samples ({}: {total}) to {path}", summary.samples, summary.event);
     if summary.samples == 0 {
-        log::warn!(
-            "nothing used the CPU for long enough to be sampled: record for longer, or raise --frequency"
-        );
+        log::warn!("nothing was sampled: record for longer, or raise --frequency");
     }
     if summary.lost_samples > 0 {
         log::warn!("{} samples were lost: lower --frequency", summary.lost_samples);
@@ -113,12 +101,12 @@ fn finish(recorder: &Recorder, mut child: Child, mut signal: Option<i32>) -> Exi
     }
     loop {
         if let Some(number) = signal {
-            recorder.wait(Some(GRACE), || status(&mut child).is_some());
+            recorder.signals.wait(Some(GRACE), || status(&mut child).is_some());
             if let (None, Some(signal)) = (status(&mut child), Signal::from_named_raw(number)) {
                 _ = rustix::process::kill_process(Pid::from_child(&child), signal);
             }
         }
-        signal = recorder.wait(None, || !matches!(child.try_wait(), Ok(None)));
+        signal = recorder.signals.wait(None, || !matches!(child.try_wait(), Ok(None)));
         match child.try_wait() {
             Ok(Some(status)) => {
                 return (status.code().or(status.signal().map(|it| SIGNALLED + it)).unwrap_or(1)

@@ -7,16 +7,18 @@ use std::{
 
 use anyhow::{Context, Result};
 use profiler_analysis::query::Question;
-use profiler_daemon::{engine, sampler::Scope};
+use profiler_daemon::{event::Event, sampler::Scope};
 
 use super::show;
 use crate::{
     cli::Top,
     client::{self, NoDaemon},
+    failure::usage,
     live,
-    recorder::{Recorder, check_process},
+    recorder::{self, Recorder},
     render,
     source::Source,
+    waiting::check_process,
 };
 
 /// A table is cut to this many rows unless --limit says otherwise. JSON has all.
@@ -36,7 +38,7 @@ pub fn run(socket: &Path, arguments: Top) -> Result<()> {
         .inputs
         .files
         .is_empty()
-        .then(|| client::status(socket).err())
+        .then(|| client::probe(socket).err())
         .flatten()
         .filter(|error| error.is::<NoDaemon>());
     if let Some(error) = absence {
@@ -51,7 +53,7 @@ pub fn run(socket: &Path, arguments: Top) -> Result<()> {
         };
         log::info!("no daemon is listening on {}: sampling by itself{length}", socket.display());
         if !is_live {
-            recorder.wait(Some(arguments.duration), || {
+            recorder.signals.wait(Some(arguments.duration), || {
                 selection.pid.is_some_and(|pid| check_process(pid).is_err())
             });
             recorder.stop();
@@ -69,10 +71,12 @@ pub fn run(socket: &Path, arguments: Top) -> Result<()> {
 }
 
 fn start_sampling(socket: &Path, arguments: &Top) -> Result<Recorder> {
-    let pid = arguments.ask.options.query.selection.pid;
-    pid.map_or(Ok(()), check_process)?;
-    engine::check_machine(arguments.sampling.assume_kernel_fixed).with_context(|| {
+    let selection = &arguments.ask.options.query.selection;
+    selection.pid.map_or(Ok(()), check_process)?;
+    let event = selection.event.as_deref().map_or(Ok(Event::CPU), str::parse).map_err(usage)?;
+    let scope = selection.pid.map_or(Scope::All, Scope::Process);
+    let method = recorder::choose_method(&arguments.sampling, scope, event).with_context(|| {
         format!("no daemon is listening on {}, and top cannot sample by itself", socket.display())
     })?;
-    Recorder::start(&arguments.sampling, pid.map_or(Scope::All, Scope::Process))
+    Recorder::start(&arguments.sampling, scope, event, method)
 }

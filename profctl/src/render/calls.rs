@@ -10,11 +10,13 @@ use profiler_analysis::{
 };
 
 use super::{
-    more, percent, summary,
+    more, percent, span, summary,
     table::table,
     top::{marked, times},
     value,
 };
+
+use crate::commands::Counted;
 
 /// Deeper nodes are numbered and not indented further.
 const MAX_INDENT: usize = 40;
@@ -27,7 +29,8 @@ pub fn tree(tree: &Tree) -> String {
             "  ".repeat(node.depth.min(MAX_INDENT)),
             if node.recursive { " (recursive)" } else { "" },
         );
-        let name = format!("{indent}{number}{}{recursion}", marked(&node.row));
+        let joint = if node.row.stitched { " (stitched)" } else { "" };
+        let name = format!("{indent}{number}{}{recursion}{joint}", marked(&node.row));
         times(&node.row, tree.summary.value_unit)
             .into_iter()
             .chain([node.row.module.clone(), name])
@@ -80,6 +83,21 @@ pub fn callers(answer: &Callers) -> String {
         more(answer.more_callers, "callers"),
         side(&answer.callees, "CALLEE<", " (inlined)"),
         more(answer.more_callees, "callees"),
+    )
+}
+
+pub fn counted(counted: &Counted) -> String {
+    let rows = counted.rows.iter().map(|row| {
+        vec![row.own.to_string(), percent(row.self_percent), row.module.clone(), marked(row)]
+    });
+    let time = counted.summary.start.zip(counted.summary.end).map(|(start, end)| span(start, end));
+    format!(
+        "{} in {}: {} calls, {}\n\n{}",
+        printable(&counted.function),
+        printable(&counted.module),
+        counted.summary.total,
+        time.unwrap_or_default(),
+        table(&["CALLS", "SHARE", "MODULE<", "CALLER<"], rows)
     )
 }
 

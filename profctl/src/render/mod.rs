@@ -3,8 +3,10 @@
 mod annotation;
 mod calls;
 mod doctor;
+mod parallel;
 mod status;
 mod table;
+mod timeline;
 mod top;
 
 use jiff::{Timestamp, tz::TimeZone};
@@ -12,9 +14,11 @@ use profiler_analysis::{profile::Unit, query::Summary, text};
 
 pub use self::{
     annotation::{annotation, annotation_cells},
-    calls::{callers, diff, tree},
+    calls::{callers, counted, diff, tree},
     doctor::{checks, diagnosis},
+    parallel::regions,
     status::status,
+    timeline::timeline,
     top::{times, top, top_cells},
 };
 

@@ -75,6 +75,28 @@ pub fn status(status: &Status) -> String {
             format!("failed {} times: `profctl doctor` names the binaries", status.helper_failures),
         ));
     }
+    for push in &status.push {
+        let until = push.done_until.map(|it| {
+            it.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(", up to %F %T").to_string()
+        });
+        let refusal = push.last_refusal.as_ref().map(|cause| format!(" (the last for {cause})"));
+        let expired = Some(push.expired_seconds)
+            .filter(|it| *it > 0)
+            .map(|it| format!(", {it} s expired unsent"));
+        lines.push((
+            "push",
+            format!(
+                "{} at {}{}: {} windows delivered, {} skipped{}{}",
+                push.backend,
+                push.url,
+                until.unwrap_or_default(),
+                push.delivered_windows,
+                push.skipped_windows,
+                refusal.unwrap_or_default(),
+                expired.unwrap_or_default()
+            ),
+        ));
+    }
     lines.extend(status.problems.iter().map(|problem| ("problem", problem.clone())));
     lines.iter().map(|(label, line)| format!("{label:<10} {}\n", printable(line))).collect()
 }

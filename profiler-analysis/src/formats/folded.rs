@@ -4,12 +4,10 @@ use std::{collections::BTreeMap, fmt::Write};
 
 use rustc_hash::FxHashMap;
 
-use super::{FormatError, NO_STACK};
+use super::{FormatError, NO_STACK, is_marker};
 use crate::{
     Profile,
-    profile::{
-        Labels, LocationId, Meta, Module, ProfileBuilder, Sample, StackId, Truncation, Unit,
-    },
+    profile::{Labels, LocationId, Meta, Module, ProfileBuilder, Sample, StackId, Unit},
     query::View,
     text::printable,
 };
@@ -67,11 +65,13 @@ pub fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, FormatEr
         let frames = if frames.is_empty() { NO_STACK } else { frames };
         let mut stack = StackId::EMPTY;
         for name in frames.split(';').map(str::trim).filter(|name| !name.is_empty()) {
-            let location =
-                *locations.entry(name).or_insert_with(|| match Truncation::from_frame_name(name) {
-                    Some(_) => builder.marker(name),
-                    None => builder.named_location(Module::default(), name),
-                });
+            let location = *locations.entry(name).or_insert_with(|| {
+                if is_marker(name) {
+                    builder.marker(name)
+                } else {
+                    builder.named_location(Module::default(), name)
+                }
+            });
             stack = builder.stack(stack, location);
         }
         builder.sample(Sample { stack, labels, count: count.unsigned_abs(), value: count });

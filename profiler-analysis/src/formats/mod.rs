@@ -3,6 +3,7 @@
 pub mod firefox;
 pub mod folded;
 pub mod llvm;
+pub mod otlp;
 pub mod pack;
 pub mod pprof;
 pub mod svg;
@@ -11,7 +12,8 @@ use std::io::Read;
 
 use crate::{
     Profile,
-    profile::{Meta, ProfileBuilder},
+    parallel::Joint,
+    profile::{Meta, ProfileBuilder, Truncation},
     time::{self, Span},
 };
 
@@ -70,6 +72,12 @@ pub fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, FormatEr
         return Err(FormatError::Foreign(kind));
     }
     if is_text(bytes) { folded::read(bytes, sample_type) } else { pprof::read(bytes, sample_type) }
+}
+
+fn is_marker(name: &str) -> bool {
+    name == NO_STACK
+        || Truncation::from_frame_name(name).is_some()
+        || Joint::from_frame_name(name).is_some()
 }
 
 fn expansion_limit(size: usize) -> u64 {

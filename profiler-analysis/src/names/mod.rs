@@ -20,10 +20,14 @@ pub struct Spellings {
 
 impl Spellings {
     pub fn of(symbol: &str) -> Self {
-        rust(symbol).or_else(|| cpp(symbol)).or_else(|| template(symbol)).unwrap_or_else(|| {
-            let name = fortran(symbol).unwrap_or_else(|| symbol.into());
-            Self { short: name.clone(), with_parameters: name.clone(), full: name }
-        })
+        rust(symbol)
+            .or_else(|| cpp(symbol))
+            .or_else(|| java(symbol))
+            .or_else(|| template(symbol))
+            .unwrap_or_else(|| {
+                let name = fortran(symbol).unwrap_or_else(|| symbol.into());
+                Self { short: name.clone(), with_parameters: name.clone(), full: name }
+            })
     }
 }
 
@@ -113,6 +117,18 @@ fn template(name: &str) -> Option<Spellings> {
     })
 }
 
+/// HotSpot's `long app.Solver.relax(double[], int)`.
+fn java(name: &str) -> Option<Spellings> {
+    let (before, _) = name.strip_suffix(')')?.split_once('(')?;
+    let (result, method) = before.split_once(' ')?;
+    let is_word = |word: &str| !word.is_empty() && !word.contains([' ', ':']);
+    (is_word(result) && is_word(method) && method.contains('.')).then(|| Spellings {
+        short: method.into(),
+        with_parameters: name[result.len() + 1..].into(),
+        full: name.into(),
+    })
+}
+
 /// `module::procedure` from the spellings of gfortran and flang.
 fn fortran(symbol: &str) -> Option<String> {
     let gfortran = symbol.strip_prefix("__").and_then(|rest| rest.split_once("_MOD_"));
@@ -150,6 +166,7 @@ mod tests {
             ("_QMsolverPrelax", "solver::relax"),
             ("geo::scale<float>", "geo::scale"),
             ("<module>", "<module>"),
+            ("long app.Solver.relax(double[], int)", "app.Solver.relax"),
             ("_Z", "_Z"),
         ] {
             assert_eq!(Spellings::of(symbol).short, short, "{symbol}");

@@ -52,6 +52,8 @@ impl Profile {
             code.functions.iter().map(|function| (*module, function))
         });
         let named = sampled.chain(in_code).filter(|(_, function)| !function.file.is_empty());
+        // Python's `<string>` and `<frozen os>` are no files.
+        let named = named.filter(|(_, function)| !function.file.starts_with('<'));
         named.map(|(module, function)| (function.file.clone(), self.module(module).built)).collect()
     }
 }

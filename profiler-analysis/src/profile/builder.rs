@@ -3,45 +3,29 @@
 use std::{collections::BTreeMap, hash::Hash};
 
 use indexmap::IndexSet;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{
     FrameKind, Function, FunctionId, Labels, LabelsId, Line, Location, LocationId, Meta, Module,
-    ModuleId, Profile, Sample, SourceFile, StackId, StackNode,
+    ModuleId, Profile, Sample, SourceFile, StackId, StackTree,
 };
 use crate::code::FunctionCode;
 
 type Set<T> = IndexSet<T, FxBuildHasher>;
 
 /// Callers pass only IDs that the same builder gave them.
+#[derive(Default)]
 pub struct ProfileBuilder {
     modules: Set<Module>,
     functions: Set<Function>,
     locations: Set<Location>,
-    stacks: Set<StackNode>,
+    stacks: StackTree,
     labels: Set<Labels>,
     samples: Vec<Sample>,
     code: BTreeMap<(ModuleId, u64), FunctionCode>,
     sources: BTreeMap<String, SourceFile>,
     /// The sum of the values' magnitudes, which bounds every sum that a query forms.
     magnitude: u64,
-}
-
-impl Default for ProfileBuilder {
-    fn default() -> Self {
-        let empty = StackNode { parent: StackId::EMPTY, location: LocationId(u32::MAX) };
-        Self {
-            modules: Set::default(),
-            functions: Set::default(),
-            locations: Set::default(),
-            stacks: Set::from_iter([empty]),
-            labels: Set::default(),
-            samples: Vec::new(),
-            code: BTreeMap::new(),
-            sources: BTreeMap::new(),
-            magnitude: 0,
-        }
-    }
 }
 
 fn intern<T: Hash + Eq>(set: &mut Set<T>, value: T) -> u32 {
@@ -76,7 +60,7 @@ impl ProfileBuilder {
 
     /// The stack in which `parent` calls `location`.
     pub fn stack(&mut self, parent: StackId, location: LocationId) -> StackId {
-        StackId(intern(&mut self.stacks, StackNode { parent, location }))
+        self.stacks.child(parent, location)
     }
 
     pub fn labels(&mut self, labels: Labels) -> LabelsId {
@@ -90,7 +74,7 @@ impl ProfileBuilder {
 
     /// The number of samples and stack frames so far.
     pub fn size(&self) -> usize {
-        self.samples.len() + self.stacks.len()
+        self.samples.len() + self.stacks.nodes.len()
     }
 
     /// Adds everything in another profile.
@@ -123,19 +107,51 @@ impl ProfileBuilder {
         }
     }
 
+    /// Adds some samples of another profile, and only what they use.
+    pub(super) fn append_samples(
+        &mut self,
+        other: &Profile,
+        samples: &[Sample],
+        edit: impl Fn(&Labels) -> Labels,
+    ) {
+        let (mut locations, mut labels) = (FxHashMap::default(), FxHashMap::default());
+        for sample in samples {
+            let frames: Vec<LocationId> = other.frames(sample.stack).collect();
+            let stack = frames.into_iter().rev().fold(StackId::EMPTY, |stack, at| {
+                let location = *locations.entry(at).or_insert_with(|| {
+                    let mut location = other.location(at).clone();
+                    location.module = self.module(other.module(location.module).clone());
+                    for line in &mut location.lines {
+                        line.function = self.function(other.function(line.function).clone());
+                    }
+                    self.location(location)
+                });
+                self.stack(stack, location)
+            });
+            let labels = *labels
+                .entry(sample.labels)
+                .or_insert_with(|| self.labels(edit(other.labels(sample.labels))));
+            self.sample(Sample { stack, labels, ..*sample });
+        }
+    }
+
     /// Returns `None` if the values are too large to be summed.
     pub fn finish(self, meta: Meta) -> Option<Profile> {
         i64::try_from(self.magnitude).ok()?;
-        Some(Profile {
+        Some(self.finish_within_bounds(meta))
+    }
+
+    pub(super) fn finish_within_bounds(self, meta: Meta) -> Profile {
+        Profile {
             meta,
             modules: self.modules.into_iter().collect(),
             functions: self.functions.into_iter().collect(),
             locations: self.locations.into_iter().collect(),
-            stacks: self.stacks.into_iter().collect(),
+            stacks: self.stacks.nodes,
             labels: self.labels.into_iter().collect(),
             samples: self.samples,
             code: self.code,
             sources: self.sources,
-        })
+        }
     }
 }

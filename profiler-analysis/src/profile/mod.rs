@@ -3,6 +3,7 @@
 mod attachments;
 mod builder;
 mod labels;
+mod stack_tree;
 mod truncation;
 
 use std::collections::BTreeMap;
@@ -10,13 +11,18 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::stack_tree::StackTree;
 pub use self::{
     attachments::SourceFile,
     builder::ProfileBuilder,
-    labels::{Labels, ProcessStart},
+    labels::{Labels, ProcessStart, Team},
     truncation::Truncation,
 };
-use crate::{code::FunctionCode, time::Span};
+use crate::{
+    code::FunctionCode,
+    parallel::{Joint, Part},
+    time::Span,
+};
 
 macro_rules! index_type {
     ($($name:ident),*) => {$(
@@ -109,6 +115,15 @@ pub enum Unit {
 }
 
 impl Unit {
+    /// As other tools know it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nanoseconds => "nanoseconds",
+            Self::Count => "count",
+            Self::Bytes => "bytes",
+        }
+    }
+
     /// A value as answers give it.
     pub fn present(self, value: i64) -> f64 {
         if self == Self::Nanoseconds { value as f64 / 1e9 } else { value as f64 }
@@ -143,6 +158,8 @@ pub struct Module {
     pub built: Option<Timestamp>,
     /// Why names or lines are missing, if more is known than that they are.
     pub problem: Option<Problem>,
+    /// Whether it is an interpreter whose own frames can be read.
+    pub is_interpreter: bool,
 }
 
 impl Module {
@@ -183,6 +200,10 @@ pub enum ProblemKind {
     /// The debug information is damaged, or too large for the helper's memory or time.
     DebugInfoUnusable,
     KernelAddressesHidden,
+    /// It is an interpreter of a version or build whose frames cannot be read.
+    UnknownInterpreter,
+    /// A perf map or jitdump file was found and not used, or not all of it.
+    CodeMapRefused,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -279,7 +300,7 @@ impl Profile {
     pub(crate) fn fold_stacks<T: Copy>(
         &self,
         empty: T,
-        step: impl Fn(T, LocationId) -> T,
+        mut step: impl FnMut(T, LocationId) -> T,
     ) -> Vec<T> {
         let mut values = Vec::with_capacity(self.stacks.len());
         values.push(empty);
@@ -287,6 +308,56 @@ impl Profile {
             values.push(step(values[node.parent.index()], node.location));
         }
         values
+    }
+
+    /// Computes a value for every location.
+    pub(crate) fn map_locations<T>(&self, value: impl Fn(&Location) -> T) -> Vec<T> {
+        self.locations.iter().map(value).collect()
+    }
+
+    pub(crate) fn part(&self, location: &Location) -> Part {
+        let module = self.module(location.module);
+        Part::of(&module.path, module.kind)
+    }
+
+    pub(crate) fn joint(&self, location: &Location) -> Option<Joint> {
+        let line = location
+            .lines
+            .first()
+            .filter(|_| self.module(location.module).kind == FrameKind::Marker)?;
+        Joint::from_frame_name(&self.function(line.function).name)
+    }
+
+    /// What has been added since `earlier`, which is an earlier reading of the same range.
+    pub fn since(self, earlier: Self, span: Span) -> Self {
+        let (meta, added) =
+            (Meta { span: Some(span), gaps: Vec::new(), ..self.meta.clone() }, self.samples.len());
+        let mut builder = ProfileBuilder::default();
+        builder.append(self);
+        builder.append(earlier);
+        let mut both = builder.finish_within_bounds(meta);
+        let mut sums: BTreeMap<_, Sample> = BTreeMap::new();
+        for (index, sample) in both.samples.iter().enumerate() {
+            let sum = sums.entry((sample.stack, sample.labels)).or_insert(Sample {
+                count: 0,
+                value: 0,
+                ..*sample
+            });
+            (sum.count, sum.value) = if index < added {
+                (sum.count.saturating_add(sample.count), sum.value + sample.value)
+            } else {
+                (sum.count.saturating_sub(sample.count), sum.value - sample.value)
+            };
+        }
+        both.samples = sums.into_values().filter(|sum| sum.count > 0 && sum.value > 0).collect();
+        both
+    }
+
+    /// A profile of some of the samples, each with its labels edited. It has no code or sources.
+    pub fn extract(&self, samples: &[Sample], edit: impl Fn(&Labels) -> Labels) -> Self {
+        let mut builder = ProfileBuilder::default();
+        builder.append_samples(self, samples, edit);
+        builder.finish_within_bounds(self.meta.clone())
     }
 
     /// What a function without a name is called: `libfoo.so+0x1a2b0`.

@@ -60,7 +60,7 @@ struct Walk {
 pub fn callers(view: &View, options: &Options) -> Result<Callers, QueryError> {
     let function = options.name.find(view)?;
     let walks = view.profile.fold_stacks(Walk::default(), |mut walk, at| {
-        for frame in view.symbols.frames(at) {
+        for frame in view.calls_at(at) {
             if frame.symbol == function {
                 walk.caller = if walk.calls == 0 {
                     walk.last.map(|caller| (caller, frame.inlined))

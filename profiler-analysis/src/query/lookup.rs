@@ -47,6 +47,10 @@ impl FunctionName {
         let demangled = crate::names::Spellings::of(wanted).full;
         let is_tail = |name: &str| {
             name.strip_suffix(wanted).is_some_and(|start| start.ends_with([':', '.', '/']))
+                || name
+                    .strip_suffix(']')
+                    .and_then(|it| it.strip_suffix(wanted))
+                    .is_some_and(|it| it.ends_with("[omp "))
         };
         let tests: [&dyn Fn(&Symbol) -> bool; 3] = [
             &|it| it.name == wanted || it.spellings.full == demangled,

@@ -10,10 +10,14 @@ pub mod doctor;
 pub mod export;
 mod hot_loops;
 mod lookup;
+mod outlined;
 mod params;
+pub mod regions;
+mod reshape;
 mod selection;
 mod summary;
 mod symbols;
+pub mod timeline;
 pub mod top;
 pub mod tree;
 mod view;
@@ -72,6 +76,12 @@ pub struct Shaping {
     /// Show template arguments and parameters
     #[arg(long)]
     pub full_names: bool,
+    /// Show the workers of OpenMP and TBB under their own threads, and not their region's callers
+    #[arg(long)]
+    pub no_stitch: bool,
+    /// Show the interpreter's own native functions among Python's
+    #[arg(long)]
+    pub show_interpreter: bool,
     /// Show at most N rows; 0 shows all
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
@@ -112,6 +122,8 @@ pub enum Question {
     Tree(tree::Options),
     Callers(callers::Options),
     Annotate(annotate::Options),
+    Regions(regions::Options),
+    Timeline(timeline::Options),
     Diff(diff::Options),
     Export(export::Options),
     Pack(Query),
@@ -125,6 +137,8 @@ pub enum Detail {
     Stacks,
     Processes,
     Threads,
+    /// Processes and steps of time, but no stacks.
+    Timeline,
 }
 
 /// An answer, ready to be sent.
@@ -142,6 +156,24 @@ impl Reply {
     }
 }
 
+/// The [`Query`] of a question that is borrowed either way.
+macro_rules! query_of {
+    ($question:expr) => {
+        match $question {
+            Question::Top(top::Options { query, .. })
+            | Question::Tree(tree::Options { query, .. })
+            | Question::Callers(callers::Options { query, .. })
+            | Question::Annotate(annotate::Options { query, .. })
+            | Question::Regions(regions::Options { query, .. })
+            | Question::Timeline(timeline::Options { query, .. })
+            | Question::Diff(diff::Options { query, .. })
+            | Question::Export(export::Options { query, .. })
+            | Question::Doctor(doctor::Options { query, .. })
+            | Question::Pack(query) => query,
+        }
+    };
+}
+
 impl Question {
     /// The last part of the question's route, which is also its command.
     pub fn command(&self) -> &'static str {
@@ -150,6 +182,8 @@ impl Question {
             Self::Tree(_) => "tree",
             Self::Callers(_) => "callers",
             Self::Annotate(_) => "annotate",
+            Self::Regions(_) => "regions",
+            Self::Timeline(_) => "timeline",
             Self::Diff(_) => "diff",
             Self::Export(_) => "export",
             Self::Pack(_) => "pack",
@@ -158,35 +192,19 @@ impl Question {
     }
 
     pub fn query(&self) -> &Query {
-        match self {
-            Self::Top(options) => &options.query,
-            Self::Tree(options) => &options.query,
-            Self::Callers(options) => &options.query,
-            Self::Annotate(options) => &options.query,
-            Self::Diff(options) => &options.query,
-            Self::Export(options) => &options.query,
-            Self::Pack(query) => query,
-            Self::Doctor(options) => &options.query,
-        }
+        query_of!(self)
     }
 
     pub fn query_mut(&mut self) -> &mut Query {
-        match self {
-            Self::Top(options) => &mut options.query,
-            Self::Tree(options) => &mut options.query,
-            Self::Callers(options) => &mut options.query,
-            Self::Annotate(options) => &mut options.query,
-            Self::Diff(options) => &mut options.query,
-            Self::Export(options) => &mut options.query,
-            Self::Pack(query) => query,
-            Self::Doctor(options) => &mut options.query,
-        }
+        query_of!(self)
     }
 
     pub fn detail(&self) -> Detail {
         let selection = &self.query().selection;
         match self {
+            Self::Timeline(_) => Detail::Timeline,
             _ if selection.tid.is_some() => Detail::Threads,
+            Self::Regions(_) => Detail::Processes,
             Self::Top(top::Options { by: top::Grouping::Thread, .. })
             | Self::Pack(_)
             | Self::Export(export::Options {
@@ -199,6 +217,15 @@ impl Question {
         }
     }
 
+    /// For a scraper, to which an idle process is no error: with no samples, it is an empty pprof.
+    pub fn answer_even_if_empty(&self, profile: Profile) -> Result<Reply, QueryError> {
+        let empty = View::whole(profile.extract(&[], Clone::clone));
+        match self.answer(profile, None, &mut |_, _| Ok(Vec::new())) {
+            Err(QueryError::NoSamples(_)) => export::export(&empty, export::Format::Pprof),
+            reply => reply,
+        }
+    }
+
     /// Only `diff` uses a base. `code` is asked for the functions that the profile has no code of.
     pub fn answer(
         &self,
@@ -206,7 +233,10 @@ impl Question {
         base: Option<Profile>,
         code: CodeSource<'_>,
     ) -> Result<Reply, QueryError> {
-        let mut view = View::new(profile, self.query())?;
+        let mut view = match self {
+            Self::Pack(query) => View::select(profile, query)?,
+            _ => View::new(profile, self.query())?,
+        };
         let summary = view.summary.clone();
         Ok(match self {
             Self::Top(options) => Reply::json(&summary, &top::top(&mut view, options, code)),
@@ -215,6 +245,8 @@ impl Question {
             Self::Annotate(options) => {
                 Reply::json(&summary, &annotate::annotate(&mut view, options, code)?)
             }
+            Self::Regions(options) => Reply::json(&summary, &regions::regions(&view, options)),
+            Self::Timeline(options) => Reply::json(&summary, &timeline::timeline(&view, options)),
             Self::Export(options) => export::export(&view, options.format)?,
             Self::Doctor(options) => Reply::json(&summary, &doctor::doctor(&view, options)),
             Self::Diff(options) => {

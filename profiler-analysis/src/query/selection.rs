@@ -39,7 +39,7 @@ pub struct Selection {
     /// The end, written like --since [default: now]
     #[arg(long, value_name = "TIME", value_parser = check_time, allow_hyphen_values = true)]
     pub until: Option<String>,
-    /// What was sampled [default: cpu]
+    /// What was sampled: cpu, off-cpu, page-faults or a counter [default: cpu, or a file's own]
     #[arg(long)]
     pub event: Option<String>,
     /// Which of a file's sample types to use, such as alloc_space [default: the file's own]

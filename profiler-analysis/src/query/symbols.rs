@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::Shaping;
+use super::{Shaping, outlined::Outlined};
 use crate::{
     Profile,
     names::Spellings,
@@ -41,14 +41,14 @@ impl Symbols {
     pub fn new(profile: &Profile, shaping: &Shaping) -> Self {
         let used = used_locations(profile);
         let mut symbols: IndexMap<(&str, String), Symbol, FxBuildHasher> = IndexMap::default();
-        let mut intern = |module: ModuleId, name: &str| {
-            let spellings = Spellings::of(name);
+        let mut intern = |module: ModuleId, spellings: Spellings| {
             let (file, kind) = (profile.module(module).name(), profile.module(module).kind);
             let entry = symbols.entry((file, spellings.full.clone()));
             let index = entry.index() as u32;
             entry.or_insert(Symbol { name: String::new(), spellings, module, kind });
             index
         };
+        let outlined = Outlined::new(profile);
         let declarations = declarations_by_name(profile, &used);
         let has_namesake = |module: ModuleId, function: &Function| {
             declarations.get(&(module, function.name.as_str())).is_some_and(Option::is_none)
@@ -58,7 +58,7 @@ impl Symbols {
         let (mut frames, mut starts) = (Vec::new(), vec![0]);
         for (location, used) in profile.locations.iter().zip(used) {
             if used && location.lines.is_empty() {
-                let symbol = intern(location.module, &profile.placeholder(location));
+                let symbol = intern(location.module, Spellings::of(&profile.placeholder(location)));
                 frames.push(Frame { symbol, function: None, line: 0, inlined: false });
             }
             let shown = if !used {
@@ -68,14 +68,24 @@ impl Symbols {
             } else {
                 usize::MAX
             };
-            for (depth, line) in location.lines.iter().rev().take(shown).enumerate() {
+            for (depth, line) in location
+                .lines
+                .iter()
+                .rev()
+                .skip(outlined.wrappers(location))
+                .take(shown)
+                .enumerate()
+            {
                 let symbol = *known.entry((location.module, line.function)).or_insert_with(|| {
                     let function = profile.function(line.function);
-                    if has_namesake(location.module, function) {
-                        intern(location.module, &with_declaration(function))
-                    } else {
-                        intern(location.module, &function.name)
-                    }
+                    let spellings = match outlined.name(location.module, line.function) {
+                        Some(spellings) => spellings,
+                        None if has_namesake(location.module, function) => {
+                            Spellings::of(&with_declaration(function))
+                        }
+                        None => Spellings::of(&function.name),
+                    };
+                    intern(location.module, spellings)
                 });
                 let function = Some(line.function);
                 frames.push(Frame { symbol, function, line: line.line, inlined: depth > 0 });
@@ -97,23 +107,25 @@ impl Symbols {
     }
 }
 
-/// The line on which each unmangled name is declared, or `None` if on several. Such functions are
+/// Where each unmangled name is declared, or `None` if in several places. Such functions are
 /// `static` ones in C, and inlined local overloads and lambdas in C++.
 fn declarations_by_name<'a>(
     profile: &'a Profile,
     used: &[bool],
-) -> FxHashMap<(ModuleId, &'a str), Option<u32>> {
+) -> FxHashMap<(ModuleId, &'a str), Option<(u32, &'a str)>> {
     let mut lines = FxHashMap::default();
     let mut visited = FxHashSet::default();
     for (location, _) in profile.locations.iter().zip(used).filter(|(_, used)| **used) {
         for line in
             location.lines.iter().filter(|it| visited.insert((location.module, it.function)))
         {
-            let Function { name, start_line, .. } = profile.function(line.function);
+            let Function { name, start_line, file } = profile.function(line.function);
+            // A native function's file is that of the line, which a macro can put elsewhere.
+            let is_native = profile.module(location.module).kind == FrameKind::Native;
+            let place = (*start_line, if is_native { "" } else { file.as_str() });
             if *start_line != 0 && !name.starts_with("_Z") && !name.starts_with("_R") {
-                let known =
-                    lines.entry((location.module, name.as_str())).or_insert(Some(*start_line));
-                *known = known.filter(|known| known == start_line);
+                let known = lines.entry((location.module, name.as_str())).or_insert(Some(place));
+                *known = known.filter(|known| *known == place);
             }
         }
     }
@@ -121,7 +133,10 @@ fn declarations_by_name<'a>(
 }
 
 fn with_declaration(function: &Function) -> String {
-    format!("{} ({}:{})", function.name, function.file_name(), function.start_line)
+    // Every Python package has a file of this name.
+    let depth = if function.file_name() == "__init__.py" { 1 } else { 0 };
+    let start = function.file.rmatch_indices('/').nth(depth).map_or(0, |(at, _)| at + 1);
+    format!("{} ({}:{})", function.name, &function.file[start..], function.start_line)
 }
 
 fn used_locations(profile: &Profile) -> Vec<bool> {

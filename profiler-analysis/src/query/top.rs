@@ -77,6 +77,9 @@ pub struct Row {
     pub inlined: bool,
     /// Whether others were not.
     pub partly_inlined: bool,
+    /// In a tree or a list of calls: whether workers' samples were stitched on here.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stitched: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<FrameKind>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -152,7 +155,7 @@ fn by_function(view: &View) -> Vec<(Row, Cost)> {
     }
     let mut seen = vec![Seen::default(); view.symbols.all.len()];
     let costs = attribute(&view.profile, |location, groups| {
-        for frame in view.symbols.frames(location) {
+        for frame in view.calls_at(location) {
             let seen = &mut seen[frame.symbol as usize];
             *(if frame.inlined { &mut seen.inlined } else { &mut seen.called }) = true;
             seen.file = seen.file.or(file_of(view, frame));
@@ -169,7 +172,7 @@ fn by_function(view: &View) -> Vec<(Row, Cost)> {
 
 fn by_line(view: &View) -> Vec<(Row, Cost)> {
     let costs = attribute(&view.profile, |location, groups| {
-        let frames = view.symbols.frames(location).iter();
+        let frames = view.calls_at(location).iter();
         groups.extend(frames.map(|frame| (frame.symbol, file_of(view, frame), frame.line)));
     });
     let row = |(symbol, file, line): (u32, Option<&str>, u32)| {
@@ -190,7 +193,7 @@ fn module_name(view: &View, location: LocationId) -> &str {
 
 fn by_file(view: &View) -> Vec<(Row, Cost)> {
     let costs = attribute(&view.profile, |location, groups| {
-        let frames = view.symbols.frames(location).iter();
+        let frames = view.calls_at(location).iter();
         groups.extend(frames.map(|frame| (file_of(view, frame), module_name(view, location))));
     });
     let row = |(file, module): (Option<&str>, &str)| Row {
@@ -203,8 +206,9 @@ fn by_file(view: &View) -> Vec<(Row, Cost)> {
 }
 
 fn by_module(view: &View) -> Vec<(Row, Cost)> {
-    let costs =
-        attribute(&view.profile, |location, groups| groups.push(module_name(view, location)));
+    let costs = attribute(&view.profile, |location, groups| {
+        groups.extend((!view.is_joint(location)).then(|| module_name(view, location)))
+    });
     let row = |module: &str| Row {
         name: if module.is_empty() { UNKNOWN } else { module }.into(),
         module: module.into(),

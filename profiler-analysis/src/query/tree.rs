@@ -8,6 +8,7 @@ use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
 use super::{Query, Summary, View, attribute::Cost, top::Row};
+use crate::profile::StackId;
 
 /// More would not be read by anyone, and a bottom-up tree can have far more than its profile.
 const MAX_NODES: usize = 200_000;
@@ -49,6 +50,7 @@ pub struct Node {
 struct Call {
     cost: Cost,
     inlined: bool,
+    stitched: bool,
     recursive: bool,
 }
 
@@ -60,13 +62,17 @@ fn calls(view: &View) -> Calls {
     let mut of_stack = vec![0];
     for node in &view.profile.stacks[1..] {
         let mut index = of_stack[node.parent.index()];
-        for frame in view.symbols.frames(node.location) {
+        let above = view.profile.stacks[node.parent.index()].location;
+        let mut is_stitched = node.parent != StackId::EMPTY && view.is_joint(above);
+        for frame in view.calls_at(node.location) {
             if calls.get_index(index).is_some_and(|((_, symbol), _)| *symbol == frame.symbol) {
                 calls[index].recursive = true;
             } else {
                 let entry = calls.entry((index, frame.symbol));
                 index = entry.index();
-                entry.or_default().inlined |= frame.inlined;
+                let call = entry.or_default();
+                call.inlined |= frame.inlined;
+                call.stitched |= std::mem::take(&mut is_stitched);
             }
         }
         of_stack.push(index);
@@ -124,6 +130,7 @@ pub fn tree(view: &View, options: &Options) -> Tree {
             group.call.cost.own += if options.bottom_up && depth > 0 { 0 } else { call.cost.own };
             group.call.cost.total += value;
             group.call.inlined |= call.inlined;
+            group.call.stitched |= call.stitched;
             group.call.recursive |= call.recursive;
             group.members.push((index, value));
         }
@@ -164,8 +171,9 @@ pub fn tree(view: &View, options: &Options) -> Tree {
     let (mut rows, mut pending) = (Vec::new(), Vec::from_iter(below(None)));
     while let Some(index) = pending.pop() {
         let Candidate { depth, symbol, call, .. } = candidates[index];
-        let row = Row { inlined: call.inlined, ..Row::of_symbol(view, symbol) }
-            .costing(call.cost, &view.summary);
+        let row =
+            Row { inlined: call.inlined, stitched: call.stitched, ..Row::of_symbol(view, symbol) }
+                .costing(call.cost, &view.summary);
         rows.push(Node { depth, recursive: call.recursive, row });
         pending.extend(below(Some(index)));
     }

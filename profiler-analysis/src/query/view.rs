@@ -2,7 +2,10 @@
 
 use indexmap::IndexMap;
 
-use super::{Query, QueryError, Summary, attribute::attribute, compile, symbols::Symbols};
+use super::{
+    Frame, Query, QueryError, Summary, attribute::attribute, compile, reshape::reshape,
+    symbols::Symbols,
+};
 use crate::{Profile, code::CodeSource, profile::LocationId};
 
 pub struct View {
@@ -15,6 +18,12 @@ pub struct View {
 impl View {
     /// Fails if no sample is left.
     pub fn new(mut profile: Profile, query: &Query) -> Result<Self, QueryError> {
+        reshape(&mut profile, &query.shaping);
+        Self::select(profile, query)
+    }
+
+    /// The same, but stacks keep all their frames, so that the result can be queried again.
+    pub fn select(mut profile: Profile, query: &Query) -> Result<Self, QueryError> {
         let Query { selection, shaping } = query;
         if let Some(event) = selection.event.as_ref().filter(|event| **event != profile.meta.event)
         {
@@ -56,6 +65,19 @@ impl View {
             full_names: false,
             profile,
         }
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    /// The frames that count as calls: a joint is only a mark on the next one.
+    pub(super) fn calls_at(&self, at: LocationId) -> &[Frame] {
+        if self.is_joint(at) { &[] } else { self.symbols.frames(at) }
+    }
+
+    pub(super) fn is_joint(&self, at: LocationId) -> bool {
+        self.profile.joint(self.profile.location(at)).is_some()
     }
 
     /// Gets the code of the `wanted` locations. Returns why some binaries' is missing, the busiest first.

@@ -151,7 +151,7 @@ fn unreadable(path: &str, cause: &dyn std::fmt::Display) -> Arc<Module> {
     let detail = format!("the binary cannot be read: {cause}");
     let problem = Some(Problem { kind: ProblemKind::Unreadable, detail });
     let info = ModuleInfo { problem, ..ModuleInfo::named(path, FrameKind::Native) };
-    Arc::new(Module { info, naming: Naming::None })
+    Module::new(info, Naming::None)
 }
 
 impl Catalog {
@@ -167,7 +167,7 @@ impl Catalog {
             by_file_id: FxHashMap::default(),
             binaries: FxHashMap::default(),
             vdso: None,
-            generated: Arc::new(Module { info, naming: Naming::None }),
+            generated: Module::new(info, Naming::None),
             now: sys::monotonic_nanos(),
         };
         catalog.vdso =
@@ -260,8 +260,7 @@ impl Catalog {
                     if let Some(copy) = &*binary.copy.borrow() {
                         _ = file.handle.copy.set(copy.clone());
                     }
-                    let info = ModuleInfo::of_binary(&file.path, &file.handle, identity);
-                    Arc::new(Module { info, naming: Naming::File(file.handle.clone()) })
+                    Module::of_binary(&file.path, &file.handle, identity)
                 });
                 Resolved::Binary { module: module.clone(), identity: identity.clone(), unwind }
             }
@@ -270,9 +269,7 @@ impl Catalog {
             (Some(Err(ElfError::OtherMachine)), _) => {
                 let info = || ModuleInfo::named(&file.path, FrameKind::Native);
                 Resolved::Unreadable(
-                    file.module
-                        .get_or_init(|| Arc::new(Module { info: info(), naming: Naming::None }))
-                        .clone(),
+                    file.module.get_or_init(|| Module::new(info(), Naming::None)).clone(),
                 )
             }
             (Some(Err(error)), _) => Resolved::Unreadable(

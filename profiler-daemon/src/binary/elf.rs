@@ -5,7 +5,7 @@ use std::{fs::File, io, os::unix::fs::FileExt};
 
 use object::{
     CompressedData, CompressionFormat, LittleEndian as Le,
-    elf::{self, CompressionHeader64, FileHeader64, ProgramHeader64, SectionHeader64},
+    elf::{self, CompressionHeader64, FileHeader64, ProgramHeader64, SectionHeader64, Sym64},
     read::elf::{FileHeader, NoteIterator},
 };
 
@@ -16,6 +16,7 @@ use crate::{
 
 const MAX_NAMES: u64 = 4 << 20;
 const MAX_NOTE: u64 = 64 << 10;
+const MAX_SYMBOL_TABLE: u64 = 16 << 20;
 const MAX_NOTES: usize = 16;
 const MAX_BUILD_ID: usize = 64;
 
@@ -191,6 +192,26 @@ impl<'a> Elf<'a> {
         let compressed =
             CompressedData { format: CompressionFormat::Zlib, data, uncompressed_size: size };
         compressed.decompress().ok().map(Vec::from)
+    }
+
+    /// The addresses of some symbols in `.dynsym` or `.symtab`.
+    pub fn find_symbols<const N: usize>(&self, table: &str, wanted: [&str; N]) -> [Option<u64>; N] {
+        let contents =
+            |name: &str| self.section_contents(name, MAX_SYMBOL_TABLE).unwrap_or_default();
+        let (symbols, names) =
+            (contents(table), contents(if table == ".dynsym" { ".dynstr" } else { ".strtab" }));
+        let mut found = [None; N];
+        for symbol in object::slice_from_all_bytes::<Sym64<Le>>(&symbols).unwrap_or_default() {
+            let name = names.get(symbol.st_name.get(Le) as usize..).unwrap_or_default();
+            let is_it =
+                |it: &&str| name.get(it.len()) == Some(&0) && name.starts_with(it.as_bytes());
+            if let Some(index) = wanted.iter().position(is_it)
+                && symbol.st_shndx.get(Le) != elf::SHN_UNDEF
+            {
+                found[index] = Some(symbol.st_value.get(Le));
+            }
+        }
+        found
     }
 
     pub fn has_dwarf(&self) -> bool {

@@ -132,17 +132,20 @@ impl OpenFile {
 
     /// Fails if the contents have changed since the file was identified.
     pub fn reader(&self) -> io::Result<File> {
-        // Without NONBLOCK, the owner of a lease could hold the call up.
-        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
         if let Some(copy) = self.copy.get() {
             return File::open(sys::fd_path(&copy.file));
         }
-        let file = rustix::fs::open(sys::fd_path(&self.handle), flags, Mode::empty())?;
-        let now = Self::new(file, Root::default())?;
+        let now = Self::new(self.reader_of_any_version()?.into(), Root::default())?;
         if (now.version.size, now.version.modified) != (self.version.size, self.version.modified) {
             return Err(io::Error::other("it has been overwritten"));
         }
         Ok(now.handle.into())
+    }
+
+    pub fn reader_of_any_version(&self) -> io::Result<File> {
+        // Without NONBLOCK, the owner of a lease could hold the call up.
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+        Ok(rustix::fs::open(sys::fd_path(&self.handle), flags, Mode::empty())?.into())
     }
 
     /// Its path within its mount namespace, with links resolved.

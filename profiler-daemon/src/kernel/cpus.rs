@@ -1,17 +1,22 @@
-//! The two perf events of each CPU: the timer, and the one that reports what processes do.
+//! The perf events of each CPU: those that run the eBPF program, and one that reports what
+//! processes do.
 
 use std::{
     collections::BTreeMap,
     io,
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{sideband, support::Unsupported};
-use crate::sys::{
-    NANOS_PER_SECOND,
-    perf::{PerfEvent, PerfRing, bindings},
+use super::{
+    attributes::{self, Attributes},
+    sideband,
+    support::Unsupported,
+};
+use crate::{
+    event::Event,
+    sys::perf::{PerfEvent, PerfRing, Subject, bindings},
 };
 
 /// About 250 process starts. With its control page, this is within `perf_event_mlock_kb`.
@@ -19,7 +24,8 @@ const SIDEBAND_BYTES: usize = 256 << 10;
 
 struct Cpu {
     sideband: PerfRing,
-    timer: Option<PerfEvent>,
+    /// Each with its link to the program.
+    timers: Vec<(PerfEvent, OwnedFd)>,
     time_enabled: u64,
 }
 
@@ -27,6 +33,10 @@ struct Cpu {
 pub struct Cpus {
     online: BTreeMap<u32, Cpu>,
     records: Vec<u8>,
+}
+
+pub fn online() -> Result<Vec<u32>> {
+    aya::util::online_cpus().map_err(|(path, error)| anyhow!("cannot read {path}: {error}"))
 }
 
 impl Cpus {
@@ -38,9 +48,7 @@ impl Cpus {
             std::mem::replace(&mut cpu.time_enabled, now) < now
         });
         let before = self.online.len();
-        for cpu in aya::util::online_cpus()
-            .map_err(|(path, error)| anyhow!("cannot read {path}: {error}"))?
-        {
+        for cpu in online()? {
             if self.online.contains_key(&cpu) {
                 continue;
             }
@@ -48,24 +56,37 @@ impl Cpus {
             let sideband = PerfRing::new(event, SIDEBAND_BYTES).context(
                 "cannot map a perf buffer: raise kernel.perf_event_mlock_kb, or grant CAP_IPC_LOCK",
             )?;
-            self.online.insert(cpu, Cpu { sideband, timer: None, time_enabled: 0 });
+            self.online.insert(cpu, Cpu { sideband, timers: Vec::new(), time_enabled: 0 });
         }
         Ok(self.online.len() > before)
     }
 
-    /// Starts the timer on every CPU that has none.
-    pub fn start_timers(&mut self, program: BorrowedFd<'_>, frequency: u32) -> Result<()> {
-        for (number, cpu) in self.online.iter_mut().filter(|(_, cpu)| cpu.timer.is_none()) {
-            if let Some(timer) = open(timer_attributes(frequency), *number)? {
-                timer.run(program).context("cannot attach the eBPF program to the timer")?;
-                cpu.timer = Some(timer);
+    /// Starts the timers and counters on every CPU that has none.
+    pub fn start_timers(
+        &mut self,
+        program: BorrowedFd<'_>,
+        events: &[Event],
+        frequency: u32,
+    ) -> Result<()> {
+        let mut opened = Vec::new();
+        for (number, _) in self.online.iter().filter(|(_, cpu)| cpu.timers.is_empty()) {
+            for event in events {
+                let Some(attributes) = attributes::sampling(*event, frequency) else { continue };
+                let Some(timer) = open(attributes, *number)? else { continue };
+                let link = timer.link(program, event.index().into());
+                opened.push((*number, timer, link.context("cannot attach the eBPF program")?));
             }
+        }
+        // Started together, the timers tick together, and a tick shows all threads at one moment.
+        for (number, timer, link) in opened {
+            timer.enable()?;
+            self.online.entry(number).and_modify(|cpu| cpu.timers.push((timer, link)));
         }
         Ok(())
     }
 
     pub fn stop_timers(&mut self) {
-        self.online.values_mut().for_each(|cpu| cpu.timer = None);
+        self.online.values_mut().for_each(|cpu| cpu.timers.clear());
     }
 
     pub fn count(&self) -> usize {
@@ -86,8 +107,8 @@ impl Cpus {
 }
 
 /// Returns `None` if the CPU has just gone offline.
-fn open(attributes: bindings::perf_event_attr, cpu: u32) -> Result<Option<PerfEvent>> {
-    match PerfEvent::open(attributes, cpu) {
+fn open(attributes: Attributes, cpu: u32) -> Result<Option<PerfEvent>> {
+    match PerfEvent::open(attributes, Subject::Everything, Some(cpu)) {
         Ok(event) => Ok(Some(event)),
         Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
         Err(source)
@@ -102,37 +123,11 @@ fn open(attributes: bindings::perf_event_attr, cpu: u32) -> Result<Option<PerfEv
     }
 }
 
-fn software_event(config: u32) -> bindings::perf_event_attr {
-    bindings::perf_event_attr {
-        type_: bindings::PERF_TYPE_SOFTWARE,
-        config: config.into(),
-        ..Default::default()
-    }
-}
-
-fn timer_attributes(frequency: u32) -> bindings::perf_event_attr {
-    let mut attributes = software_event(bindings::PERF_COUNT_SW_CPU_CLOCK);
-    attributes.sample_period = NANOS_PER_SECOND as u64 / u64::from(frequency.max(1));
-    attributes.set_disabled(1);
-    attributes.set_exclude_idle(1);
-    attributes
-}
-
-/// `build_id` stays off: the kernel would put build IDs in other tools' records too.
-fn sideband_attributes() -> bindings::perf_event_attr {
-    let mut attributes = software_event(bindings::PERF_COUNT_SW_DUMMY);
-    attributes.sample_type = bindings::PERF_SAMPLE_TIME.into();
+fn sideband_attributes() -> Attributes {
+    let mut attributes = attributes::dummy();
+    attributes::report_processes(&mut attributes);
+    attributes::wake_early(&mut attributes, SIDEBAND_BYTES);
     attributes.read_format = bindings::PERF_FORMAT_TOTAL_TIME_ENABLED.into();
-    attributes.set_sample_id_all(1);
-    attributes.set_use_clockid(1);
-    attributes.clockid = libc::CLOCK_MONOTONIC;
-    attributes.set_mmap(1);
-    attributes.set_mmap2(1);
-    attributes.set_comm(1);
-    attributes.set_comm_exec(1);
-    attributes.set_task(1);
     attributes.set_ksymbol(1);
-    attributes.set_watermark(1);
-    attributes.wakeup_watermark = SIDEBAND_BYTES as u32 / 8;
     attributes
 }

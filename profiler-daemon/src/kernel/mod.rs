@@ -1,5 +1,6 @@
 //! The kernel's side: the eBPF program, the perf events and the kernel's own symbols.
 
+pub mod attributes;
 pub mod btf;
 pub mod cpus;
 mod offsets;

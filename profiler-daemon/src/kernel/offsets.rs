@@ -21,6 +21,7 @@ pub fn find(btf: &Btf<'_>) -> Result<Offsets, String> {
     };
     Ok(Offsets {
         task_flags: task("flags")?,
+        task_state: task("__state")?,
         task_mm: task("mm")?,
         task_leader: task("group_leader")?,
         task_thread_pid: task("thread_pid")?,
@@ -34,6 +35,8 @@ pub fn find(btf: &Btf<'_>) -> Result<Offsets, String> {
         task_dumpable_holder,
         holder_dumpable,
         mm_start_code: of("mm_struct", "start_code")?,
+        mm_end_code: of("mm_struct", "end_code")?,
+        mm_end_data: of("mm_struct", "end_data")?,
         mm_start_stack: of("mm_struct", "start_stack")?,
         mm_code_pages: of("mm_struct", "exec_vm")?,
         cred_uid: of("cred", "uid")?,

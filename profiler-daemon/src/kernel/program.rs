@@ -8,16 +8,19 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use aya::{
     Ebpf, EbpfLoader,
-    maps::{Array, ArrayOfMaps, HashMap, Map, MapData, PerCpuArray, RingBuf},
-    programs::{PerfEvent, ProgramError, ProgramFd},
+    maps::{Array, ArrayOfMaps, HashMap, Map, MapData, PerCpuArray, ProgramArray, RingBuf},
+    programs::{
+        PerfEvent, ProgramError, ProgramFd, RawTracePoint, raw_trace_point::RawTracePointLinkId,
+    },
 };
 use aya_log::EbpfLogger;
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
-use profiler_common::{MAX_RINGS, Settings, StackHint, counter};
+use profiler_common::{MAX_RINGS, Settings, StackHint, counter, python::Layout};
 
 use super::support::{self, Unsupported};
+use crate::event::Event;
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/profiler.bpf.o");
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/profiler.bpf.o");
 
 const CPUS_PER_RING: u32 = 16;
 /// Room for a few stacks of the largest size.
@@ -26,6 +29,10 @@ const MAX_RING_BYTES: u64 = 64 << 20;
 /// A ring holds half a second of samples of this size.
 const TYPICAL_SAMPLE_BYTES: u64 = 16 << 10;
 
+/// The most threads whose blocks are sampled.
+const MAX_BLOCKING_THREADS: u32 = 1 << 15;
+
+type LayoutBytes = [u8; size_of::<Layout>()];
 type HintBytes = [u8; size_of::<StackHint>()];
 
 /// Which processes of the PID namespace the kernel samples.
@@ -41,14 +48,18 @@ pub struct Program {
     hints: HashMap<MapData, u32, HintBytes>,
     counters: PerCpuArray<MapData, u64>,
     seen: Array<MapData, u64>,
+    interpreters: HashMap<MapData, u64, LayoutBytes>,
+    code_epoch: Array<MapData, u64>,
+    blocks: Option<RawTracePointLinkId>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     /// The kernel empties an array of maps when its last descriptor is closed.
     _ring_array: ArrayOfMaps<MapData, MapData>,
-    _ebpf: Ebpf,
+    ebpf: Ebpf,
 }
 
 impl Program {
-    pub fn load(filter: Filter, frequency: u32) -> Result<Self> {
+    pub fn load(filter: Filter, frequency: u32, events: &[Event]) -> Result<Self> {
+        let has_blocks = events.contains(&Event::OFF_CPU);
         let cpus = aya::util::nr_cpus()
             .map_err(|(path, error)| anyhow!("cannot read {path}: {error}"))?
             as u32;
@@ -62,10 +73,13 @@ impl Program {
             pid_namespace: support::pid_namespace()?,
             ring_count,
             ring_bytes,
+            block_event: Event::OFF_CPU.index().into(),
+            blocks_a_second: frequency as u16,
         };
         let mut ebpf = EbpfLoader::new()
             .btf(None)
             .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
+            .map_max_entries("THREADS", if has_blocks { MAX_BLOCKING_THREADS } else { 1 })
             .load(OBJECT)
             .map_err(|error| explain(error.into()))?;
         let logger = EbpfLogger::init(&mut ebpf).ok();
@@ -73,6 +87,8 @@ impl Program {
         let mut take = |name: &str| ebpf.take_map(name).with_context(|| format!("no map {name}"));
         let (hints, counters) = (take("HINTS")?.try_into()?, take("COUNTERS")?.try_into()?);
         let seen = take("SEEN")?.try_into()?;
+        let (interpreters, code_epoch) =
+            (take("INTERPRETERS")?.try_into()?, take("CODE_EPOCH")?.try_into()?);
         let mut ring_array: ArrayOfMaps<MapData, MapData> = take("RINGS")?.try_into()?;
         let mut rings = Vec::new();
         for index in 0..ring_count {
@@ -84,11 +100,33 @@ impl Program {
             rings.push(Map::RingBuf(ring).try_into()?);
         }
 
-        let program: &mut PerfEvent =
-            ebpf.program_mut("sample").context("no program")?.try_into()?;
-        program.load().map_err(explain_rejection)?;
-        let fd = program.fd()?.try_clone()?;
-        Ok(Self { fd, rings, hints, counters, seen, logger, _ring_array: ring_array, _ebpf: ebpf })
+        let mut load = |name: &str| {
+            let program: &mut PerfEvent = program(&mut ebpf, name)?;
+            program.load().map_err(explain_rejection)?;
+            anyhow::Ok(program.fd()?.try_clone()?)
+        };
+        let (fd, walker) = (load("sample")?, load("sample_python")?);
+        set_tail_call(&mut ebpf, "SAMPLE_PYTHON", &walker)?;
+        if has_blocks {
+            program::<RawTracePoint>(&mut ebpf, "switch")?.load().map_err(explain_rejection)?;
+            let walker: &mut RawTracePoint = program(&mut ebpf, "switch_python")?;
+            walker.load().map_err(explain_rejection)?;
+            let walker = walker.fd()?.try_clone()?;
+            set_tail_call(&mut ebpf, "SWITCH_PYTHON", &walker)?;
+        }
+        Ok(Self {
+            fd,
+            rings,
+            hints,
+            counters,
+            seen,
+            interpreters,
+            code_epoch,
+            blocks: None,
+            logger,
+            _ring_array: ring_array,
+            ebpf,
+        })
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
@@ -116,6 +154,27 @@ impl Program {
         };
     }
 
+    /// A failure leaves the process with its native frames, and it is tried again.
+    pub fn set_interpreter(&mut self, key: u64, layout: &Layout) {
+        _ = self.interpreters.insert(key, bytemuck::cast::<_, LayoutBytes>(*layout), 0);
+    }
+
+    /// Makes the program send every code object again.
+    pub fn forget_code(&mut self) {
+        _ = self.code_epoch.set(0, crate::sys::monotonic_nanos(), 0);
+    }
+
+    pub fn sample_blocks(&mut self, is_wanted: bool) -> Result<()> {
+        let program: &mut RawTracePoint = program(&mut self.ebpf, "switch")?;
+        if let Some(link) = self.blocks.take_if(|_| !is_wanted) {
+            program.detach(link)?;
+        } else if is_wanted && self.blocks.is_none() {
+            self.blocks =
+                Some(program.attach("sched_switch").context("cannot trace the scheduler")?);
+        }
+        Ok(())
+    }
+
     /// Makes the program announce every process and its cgroup again.
     pub fn forget_processes(&mut self) {
         for index in 0..self.seen.len() {
@@ -124,7 +183,20 @@ impl Program {
     }
 }
 
-fn explain(error: anyhow::Error) -> anyhow::Error {
+pub fn program<'a, T>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut T>
+where
+    &'a mut T: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
+{
+    Ok(ebpf.program_mut(name).context("the eBPF object lacks a program")?.try_into()?)
+}
+
+/// Lets a program's tail calls reach its walker.
+fn set_tail_call(ebpf: &mut Ebpf, array: &str, walker: &ProgramFd) -> Result<()> {
+    let array = ebpf.map_mut(array).context("the eBPF object lacks a map")?;
+    Ok(ProgramArray::try_from(array)?.set(0, walker, 0)?)
+}
+
+pub fn explain(error: anyhow::Error) -> anyhow::Error {
     let code = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
     match code {
         Some(code @ (libc::EPERM | libc::EACCES | libc::ENOSYS)) => {
@@ -135,7 +207,7 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
 }
 
 /// The verifier's log has thousands of lines, of which only the verdict is shown.
-fn explain_rejection(error: ProgramError) -> anyhow::Error {
+pub fn explain_rejection(error: ProgramError) -> anyhow::Error {
     let ProgramError::LoadError { io_error, verifier_log } = error else {
         return explain(error.into());
     };

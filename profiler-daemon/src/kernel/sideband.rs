@@ -28,6 +28,15 @@ pub enum Change {
     },
     Exec {
         pid: u32,
+        name: [u8; 16],
+    },
+    Rename {
+        tid: u32,
+        name: [u8; 16],
+    },
+    /// From the eBPF program: a thread whose block was sampled runs again.
+    WakeUp {
+        tid: u32,
     },
     /// A new process if `pid` and `tid` are equal, else a new thread.
     Fork {
@@ -53,19 +62,32 @@ pub enum Change {
     },
 }
 
-/// Reads consecutive records, skipping those that are of no interest.
-pub fn parse(mut records: &[u8]) -> impl Iterator<Item = Event> {
-    let next = move || {
-        let (kind, [misc, size]) = (read::<u32>(records, 0)?, read::<[u16; 2]>(records, 4)?);
+pub struct Record<'a> {
+    pub kind: u32,
+    misc: u16,
+    pub body: &'a [u8],
+}
+
+pub fn records(mut bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
+    std::iter::from_fn(move || {
+        let (kind, [misc, size]) = (read::<u32>(bytes, 0)?, read::<[u16; 2]>(bytes, 4)?);
         let record;
-        (record, records) = records.split_at_checked(size.into())?;
-        let (body, time) = record.get(HEADER_LEN..)?.split_last_chunk()?;
-        Some(
-            change(kind, misc, body)
-                .map(|change| Event { time: u64::from_ne_bytes(*time), change }),
-        )
-    };
-    std::iter::from_fn(next).flatten()
+        (record, bytes) = bytes.split_at_checked(size.into())?;
+        Some(Record { kind, misc, body: record.get(HEADER_LEN..)? })
+    })
+}
+
+/// Reads consecutive records, skipping those that are of no interest.
+pub fn parse(bytes: &[u8]) -> impl Iterator<Item = Event> {
+    records(bytes).filter_map(|Record { kind, misc, body }| {
+        let (body, time) = body.split_last_chunk()?;
+        Some(Event { time: u64::from_ne_bytes(*time), change: change(kind, misc, body)? })
+    })
+}
+
+/// A name as the kernel keeps it.
+pub fn task_name(name: &[u8]) -> [u8; 16] {
+    std::array::from_fn(|index| name.get(index).copied().unwrap_or(0))
 }
 
 fn change(kind: u32, misc: u16, body: &[u8]) -> Option<Change> {
@@ -84,7 +106,10 @@ fn change(kind: u32, misc: u16, body: &[u8]) -> Option<Change> {
         bindings::PERF_RECORD_COMM
             if u32::from(misc) & bindings::PERF_RECORD_MISC_COMM_EXEC != 0 =>
         {
-            Change::Exec { pid: pid? }
+            Change::Exec { pid: pid?, name: task_name(c_string(body, 8)?) }
+        }
+        bindings::PERF_RECORD_COMM => {
+            Change::Rename { tid: read(body, 4)?, name: task_name(c_string(body, 8)?) }
         }
         bindings::PERF_RECORD_FORK => {
             let [_, parent_pid, tid, parent_tid] = read::<[u32; 4]>(body, 0)?;

@@ -96,14 +96,20 @@ pub fn has_capability(wanted: CapabilitySet) -> bool {
     rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(wanted))
 }
 
+/// The sysctl `kernel.perf_event_paranoid`, or its default.
+pub fn perf_paranoia() -> i32 {
+    let level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+    level.trim().parse().unwrap_or(2)
+}
+
 pub fn check_privileges() -> Result<(), Unsupported> {
     if fs::metadata("/proc/self/ns/user").is_ok_and(|it| it.ino() != INITIAL_USER_NAMESPACE) {
         return Err(Unsupported::UserNamespace);
     }
-    let paranoia = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+
     if has_capability(CapabilitySet::SYS_ADMIN) {
         Ok(())
-    } else if paranoia.trim().parse().is_ok_and(|level: i32| level > 2) {
+    } else if perf_paranoia() > 2 {
         Err(Unsupported::Privileges(
             "CAP_SYS_ADMIN (as kernel.perf_event_paranoid is above 2) and CAP_SYS_PTRACE",
         ))

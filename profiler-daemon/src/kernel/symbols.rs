@@ -164,7 +164,7 @@ impl KernelSymbols {
             ..ModuleInfo::named(name, FrameKind::Kernel)
         };
         let table = Arc::new(table);
-        let module = Arc::new(Module { info, naming: Naming::Table(table.clone()) });
+        let module = Module::new(info, Naming::Table(table.clone()));
         if self.areas.len() < MAX_AREAS {
             self.areas.insert(start, Area { end, table, module });
         }
@@ -201,7 +201,7 @@ impl KernelSymbols {
             let (entry, _) = area.table.find(offset)?;
             let (address, entry) =
                 (LINK_ADDRESS.checked_add(offset)?, LINK_ADDRESS.checked_add(entry.into())?);
-            Some(Frame { module: area.module.clone(), address, entry })
+            Some(Frame::new(area.module.clone(), address, entry))
         });
         known.unwrap_or_else(|| Frame::whole(&self.unknown))
     }
@@ -210,7 +210,7 @@ impl KernelSymbols {
 fn unknown_module(problem: Option<Problem>) -> Arc<Module> {
     let naming = if problem.is_some() { Naming::Fixed("[kernel]".into()) } else { Naming::None };
     let info = ModuleInfo { problem, ..ModuleInfo::named("[kernel]", FrameKind::Kernel) };
-    Arc::new(Module { info, naming })
+    Module::new(info, naming)
 }
 
 #[cfg(test)]

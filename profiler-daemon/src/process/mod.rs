@@ -2,6 +2,7 @@
 
 pub mod cgroup;
 pub mod scan;
+pub mod sleepers;
 mod space;
 mod table;
 

@@ -37,6 +37,10 @@ fn numbered_entries(folder: &str) -> Vec<u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
+pub fn threads_of(pid: u32) -> Vec<u32> {
+    numbered_entries(&format!("/proc/{pid}/task"))
+}
+
 pub fn all_pids() -> Vec<u32> {
     numbered_entries("/proc")
 }
@@ -50,7 +54,7 @@ impl Scanner {
         let mut fields =
             str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace();
         let (state, parent) = (fields.next()?, fields.next()?.parse().ok()?);
-        let mut threads = numbered_entries(&format!("/proc/{pid}/task"));
+        let mut threads = threads_of(pid);
         // A main thread that has exited stays listed, with no mappings.
         threads.retain(|tid| *tid != pid || state != "Z");
         let maps = File::open(format!("/proc/{pid}/task/{}/maps", threads.first()?)).ok();

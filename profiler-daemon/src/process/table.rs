@@ -20,7 +20,7 @@ pub struct Process {
     pub space: Rc<AddressSpace>,
     /// Whether it descends from the command being recorded.
     pub followed: bool,
-    threads: FxHashSet<u32>,
+    pub threads: FxHashSet<u32>,
     /// When it was forked or last ran `exec`.
     born: u64,
     exited: Option<u64>,
@@ -42,6 +42,10 @@ impl ProcessTable {
 
     pub fn get(&self, pid: u32) -> Option<&Process> {
         self.processes.get(&pid)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &Process)> {
+        self.processes.iter().map(|(pid, process)| (*pid, process))
     }
 
     pub fn count(&self) -> usize {

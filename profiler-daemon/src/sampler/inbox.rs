@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use profiler_common::{CgroupName, Sample, StackChunk, record_kind};
+use profiler_common::{CgroupName, Sample, StackChunk, WakeUp, python, record_kind};
 use rustc_hash::FxHashMap;
 
 use crate::{
     bytes::read,
+    kernel::sideband::{Change, Event},
     process::cgroup,
     unwind::{Capture, StackCopy},
 };
@@ -21,9 +22,24 @@ pub struct RawSample {
     /// Innermost first.
     pub kernel_frames: Vec<u64>,
     pub stack: StackCopy,
+    /// Innermost first.
+    pub interpreted: Vec<python::Frame>,
+}
+
+/// What has come of a sample before its header.
+#[derive(Default)]
+struct Unfinished {
+    time: u64,
+    stack: StackCopy,
+    interpreted: Vec<python::Frame>,
 }
 
 impl RawSample {
+    pub fn new(header: Sample) -> Self {
+        let (kernel_frames, stack, interpreted) = Default::default();
+        Self { header, kernel_frames, stack, interpreted }
+    }
+
     pub fn capture(&self) -> Capture<'_> {
         let Sample { registers, stack_end, goroutine, .. } = &self.header;
         Capture { registers, stack: &self.stack, stack_end: *stack_end, goroutine }
@@ -33,8 +49,11 @@ impl RawSample {
 #[derive(Default)]
 pub struct Inbox {
     pub samples: Vec<RawSample>,
-    /// By CPU: the time of the sample that is being received, and its stack so far.
-    unfinished: FxHashMap<u32, (u64, StackCopy)>,
+    pub events: Vec<Event>,
+    /// The records that are for the runtimes.
+    pub others: Vec<Vec<u8>>,
+    /// By lane.
+    unfinished: FxHashMap<u32, Unfinished>,
     spare: Vec<StackCopy>,
     cgroups: FxHashMap<u64, Arc<str>>,
     /// The names from before `cgroups` last filled up.
@@ -49,15 +68,31 @@ impl Inbox {
             record_kind::STACK_CHUNK => {
                 let chunk: StackChunk = read(record, 0)?;
                 let bytes = record.get(size_of::<StackChunk>()..)?.get(..chunk.len as usize)?;
-                self.stack_of(chunk.cpu, chunk.time).push(chunk.address, bytes);
+                self.unfinished(chunk.lane, chunk.time).stack.push(chunk.address, bytes);
+            }
+            record_kind::PYTHON_FRAMES => {
+                let header: python::Frames = read(record, 0)?;
+                let frames = record
+                    .get(size_of::<python::Frames>()..)?
+                    .chunks_exact(size_of::<python::Frame>());
+                let frames = frames.map(bytemuck::pod_read_unaligned::<python::Frame>);
+                self.unfinished(header.lane, header.time).interpreted.extend(frames);
+            }
+            record_kind::WAKE_UP => {
+                let WakeUp { tid, time, .. } = read(record, 0)?;
+                self.events.push(Event { time, change: Change::WakeUp { tid } });
             }
             record_kind::SAMPLE => {
                 let header: Sample = read(record, 0)?;
                 let frames = record.get(size_of::<Sample>()..)?.chunks_exact(size_of::<u64>());
-                let next = self.spare.pop().unwrap_or_default();
-                let stack = std::mem::replace(self.stack_of(header.cpu, header.time), next);
+                let next = Unfinished {
+                    stack: self.spare.pop().unwrap_or_default(),
+                    ..Unfinished::default()
+                };
+                let Unfinished { stack, interpreted, .. } =
+                    std::mem::replace(self.unfinished(header.lane, header.time), next);
                 let kernel_frames = frames.map(bytemuck::pod_read_unaligned).collect();
-                self.samples.push(RawSample { header, kernel_frames, stack });
+                self.samples.push(RawSample { header, kernel_frames, stack, interpreted });
             }
             record_kind::CGROUP_NAME => {
                 let name: CgroupName = read(record, 0)?;
@@ -67,18 +102,25 @@ impl Inbox {
                 }
                 self.cgroups.insert(name.id, cgroup::path(&name).into());
             }
-            _ => {}
+            _ => {
+                // A code object's record is padded to the size that was reserved.
+                let len = record.len();
+                let used = read::<python::CodePart>(record, 0)
+                    .map_or(len, |it| size_of_val(&it) + it.len as usize);
+                self.others.push(record[..used.min(len)].into());
+            }
         }
         Some(())
     }
 
     /// Chunks of another time are those of a sample that was lost.
-    fn stack_of(&mut self, cpu: u32, time: u64) -> &mut StackCopy {
-        let (of, stack) = self.unfinished.entry(cpu).or_default();
-        if std::mem::replace(of, time) != time {
-            stack.clear();
+    fn unfinished(&mut self, lane: u32, time: u64) -> &mut Unfinished {
+        let unfinished = self.unfinished.entry(lane).or_default();
+        if std::mem::replace(&mut unfinished.time, time) != time {
+            unfinished.stack.clear();
+            unfinished.interpreted.clear();
         }
-        stack
+        unfinished
     }
 
     pub fn recycle(&mut self, mut stack: StackCopy) {

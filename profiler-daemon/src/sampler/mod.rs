@@ -1,10 +1,16 @@
 //! The thread that drains the kernel's buffers and turns their records into unwound samples.
 
+mod governor;
 mod inbox;
 mod pipeline;
+mod requests;
 mod resolver;
 mod rules;
 mod run;
+mod source;
+mod stacks;
+mod stitch;
+mod weights;
 
 use std::{
     os::fd::OwnedFd,
@@ -17,11 +23,16 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashSet;
 use rustix::event::{EventfdFlags, eventfd};
 
-pub use self::rules::{RuleSet, Rules};
+pub use self::{
+    inbox::RawSample,
+    requests::KernelRequest,
+    rules::{RuleSet, Rules},
+};
 use crate::{
     binary::Progress,
+    event::Event,
     health::Health,
-    process::{AddressSpace, scan::Snapshot},
+    process::{AddressSpace, scan::Snapshot, sleepers::Sleeper},
     sample::Batch,
     threads::spawn_essential,
     unwind::Capture,
@@ -42,16 +53,39 @@ pub type Tap = Box<dyn FnMut(Capture<'_>, &AddressSpace) + Send>;
 /// Takes a batch, or returns it if it cannot do so without waiting. Waits if told `true`.
 pub type Sink = Box<dyn FnMut(Batch, bool) -> Option<Batch> + Send>;
 
+/// How the kernel is asked for samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    Ebpf,
+    /// Plain perf events, which a user may open on their own processes. Takes one event.
+    Perf,
+}
+
 pub struct Options {
     pub frequency: u32,
+    pub events: Vec<Event>,
     pub scope: Scope,
+    pub method: Method,
     pub rules: Rules,
+    /// The share of the machine's CPU time above which the frequency is lowered. With `None`, it is
+    /// not lowered even if samples are lost.
+    pub cpu_budget: Option<f64>,
     pub tap: Option<Tap>,
+}
+
+impl Options {
+    /// CPU time, by eBPF.
+    pub fn new(frequency: u32, scope: Scope) -> Self {
+        let (events, method, rules) = (vec![Event::CPU], Method::Ebpf, Rules::default());
+        Self { frequency, events, scope, method, rules, cpu_budget: None, tap: None }
+    }
 }
 
 enum Message {
     Files(Progress),
     Snapshot(Snapshot),
+    /// A process's sleeping threads.
+    Sleepers(u32, Vec<Sleeper>),
     /// A scan of all processes, begun at `time`, has ended.
     Scanned {
         alive: FxHashSet<u32>,
@@ -61,6 +95,7 @@ enum Message {
     Configure {
         frequency: u32,
         rules: Rules,
+        cpu_budget: f64,
     },
     Stop,
 }
@@ -75,6 +110,10 @@ pub struct Mailbox {
 impl Mailbox {
     fn send(&self, message: Message) {
         _ = self.messages.send(message);
+        self.ring();
+    }
+
+    fn ring(&self) {
         _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
     }
 
@@ -85,8 +124,8 @@ impl Mailbox {
         _ = wait.recv_timeout(Duration::from_secs(5));
     }
 
-    pub fn configure(&self, frequency: u32, rules: Rules) {
-        self.send(Message::Configure { frequency, rules });
+    pub fn configure(&self, frequency: u32, rules: Rules, cpu_budget: f64) {
+        self.send(Message::Configure { frequency, rules, cpu_budget });
     }
 }
 
@@ -130,5 +169,5 @@ impl Drop for Sampler {
 pub(crate) fn count_samples(record: &[u8]) -> usize {
     let mut inbox = inbox::Inbox::default();
     inbox.receive(record);
-    inbox.samples.len()
+    inbox.samples.len() + usize::from(source::parse_sample(record).is_some())
 }

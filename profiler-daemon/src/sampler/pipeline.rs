@@ -2,38 +2,47 @@
 
 use std::{collections::VecDeque, rc::Rc, sync::Arc};
 
-use profiler_analysis::profile::{FrameKind, Truncation};
-use profiler_common::{StackHint, sample_flag};
+use bytemuck::Zeroable;
+use profiler_common::sample_flag;
 
 use super::{
-    Options, Rules, Scope, Tap,
+    KernelRequest, Options, Rules, Scope,
     inbox::{Inbox, RawSample},
-    resolver::Resolver,
+    requests::Requests,
+    stacks::Stacks,
+    stitch::Stitcher,
+    weights::{Blocks, End, round_period},
 };
 use crate::{
-    binary::Catalog,
+    binary::Resolved,
+    event::{Event, Trigger},
     health::Health,
-    kernel::{
-        sideband::{Change, Event},
-        symbols::{KernelSymbols, loaded_modules},
-    },
-    process::{AddressSpace, ProcessTable},
-    sample::{Frame, Module, ModuleInfo, Naming, Sample, Task},
-    sys,
-    unwind::{Code, CodeMap, Unwinder, hints::Hints},
+    kernel::sideband::{self, Change},
+    process::{AddressSpace, ProcessTable, sleepers::Sleeper},
+    random::Random,
+    sample::{Frame, Sample, Task},
+    sys::{self, NANOS_PER_SECOND},
 };
 
 /// A sample waits at most this long for a binary to be read.
 const MAX_WAIT_NANOS: u64 = 10_000_000_000;
 const MAX_WAITING_BYTES: usize = 16 << 20;
 
+enum Purpose {
+    Sample(Event, Task),
+    Block(Task, End),
+    /// The stack of a sleeping thread is only evidence for stitching.
+    Evidence,
+}
+
 /// A sample, with what was known of its process at the time.
 struct Located {
     raw: RawSample,
-    task: Task,
+    purpose: Purpose,
     space: Rc<AddressSpace>,
     /// Outermost first.
     kernel_frames: Vec<Frame>,
+    deadline: u64,
 }
 
 impl Located {
@@ -42,86 +51,91 @@ impl Located {
     }
 }
 
-/// What the pipeline asks of the loop around it.
-#[derive(Default)]
-pub struct Requests {
-    /// By thread; `None` removes the hint.
-    pub hints: Vec<(u32, Option<StackHint>)>,
-    /// Processes that ran code of which no event told.
-    pub scan_processes: Vec<u32>,
-    pub scan_all: bool,
-}
-
 pub struct Pipeline {
     pub inbox: Inbox,
-    pub events: Vec<Event>,
     pub processes: ProcessTable,
-    pub catalog: Catalog,
+    pub stacks: Stacks,
+    pub stitcher: Stitcher,
     pub rules: Rules,
     pub requests: Requests,
     pub finished: Vec<Sample>,
     waiting: VecDeque<Located>,
     waiting_bytes: usize,
-    kernel: KernelSymbols,
-    kernel_modules: String,
-    unwinder: Unwinder,
-    hints: Hints,
-    /// In the order of [`Truncation::ALL`].
-    markers: [Arc<Module>; Truncation::ALL.len()],
+    blocks: Blocks,
+    random: Random,
     only_followed: bool,
+    /// Everything before this time has been handled.
+    now: u64,
     /// Added to the monotonic clock, this gives the wall clock.
     to_wall: i64,
-    tap: Option<Tap>,
     health: Arc<Health>,
 }
 
 impl Pipeline {
     pub fn new(
-        options: Options,
+        options: &Options,
         launcher: (u32, u32),
-        catalog: Catalog,
+        stacks: Stacks,
         health: Arc<Health>,
     ) -> Self {
         let only_followed = options.scope == Scope::Descendants;
-        let marker = |reason: Truncation| {
-            Arc::new(Module {
-                info: ModuleInfo::named(&reason.frame_name(), FrameKind::Marker),
-                naming: Naming::None,
-            })
-        };
         Self {
             inbox: Inbox::default(),
-            events: Vec::new(),
             processes: ProcessTable::new(only_followed.then_some(launcher)),
-            catalog,
-            rules: options.rules,
+            stacks,
+            stitcher: Stitcher::default(),
+            rules: options.rules.clone(),
             requests: Requests::default(),
             finished: Vec::new(),
             waiting: VecDeque::new(),
             waiting_bytes: 0,
-            kernel_modules: loaded_modules(),
-            kernel: KernelSymbols::read(),
-            unwinder: Unwinder::default(),
-            hints: Hints::default(),
-            markers: Truncation::ALL.map(marker),
+            blocks: Blocks::new(NANOS_PER_SECOND as u64 / u64::from(options.frequency.max(1))),
+            random: Random::default(),
             only_followed,
+            now: 0,
             to_wall: 0,
-            tap: options.tap,
             health,
         }
+    }
+
+    /// Has the interpreters that run already read, so that their first samples find them known.
+    /// Returns whether some are still being read.
+    pub fn read_interpreters(&mut self) -> bool {
+        let mut is_pending = false;
+        for (pid, process) in self.processes.iter() {
+            for file in process.space.files() {
+                let name =
+                    file.region.path.file_name().and_then(|it| it.to_str()).unwrap_or_default();
+                if name.trim_start_matches("lib").starts_with("python") {
+                    let resolved = self.stacks.catalog.resolve(file, &process.space, pid);
+                    is_pending |= matches!(resolved, Resolved::Pending);
+                }
+            }
+        }
+        is_pending
     }
 
     /// Handles what happened before `cutoff`, a time noted before the buffers were drained. Of
     /// later things, some may still be on their way.
     pub fn advance(&mut self, cutoff: u64) {
-        self.to_wall = sys::wall_nanos() - sys::monotonic_nanos() as i64;
-        self.refresh_kernel_symbols();
-        self.events.sort_by_key(|event| event.time);
-        self.inbox.samples.sort_by_cached_key(|sample| sample.header.time);
-        let events: Vec<_> =
-            self.events.drain(..self.events.partition_point(|it| it.time < cutoff)).collect();
-        let due = self.inbox.samples.partition_point(|it| it.header.time < cutoff);
-        let samples: Vec<_> = self.inbox.samples.drain(..due).collect();
+        (self.now, self.to_wall) = (cutoff, sys::wall_nanos() - sys::monotonic_nanos() as i64);
+        let Self { inbox, stacks, .. } = self;
+        for record in inbox.others.drain(..) {
+            stacks
+                .runtimes
+                .iter_mut()
+                .for_each(|it| it.receive(&record, &mut stacks.from_runtimes));
+        }
+        if std::mem::take(&mut inbox.needs_cgroups) {
+            self.requests.kernel.push(KernelRequest::ResendCgroups);
+        }
+        stacks.refresh_kernel_symbols(&inbox.samples);
+        inbox.events.sort_by_key(|event| event.time);
+        inbox.samples.sort_by_cached_key(|sample| sample.header.time);
+        let due = inbox.events.partition_point(|it| it.time < cutoff);
+        let events: Vec<_> = inbox.events.drain(..due).collect();
+        let due = inbox.samples.partition_point(|it| it.header.time < cutoff);
+        let samples: Vec<_> = inbox.samples.drain(..due).collect();
         let mut events = events.into_iter().peekable();
         for sample in samples {
             while let Some(event) = events.next_if(|event| event.time <= sample.header.time) {
@@ -132,45 +146,57 @@ impl Pipeline {
         events.for_each(|event| self.apply(event));
     }
 
-    /// Loading a module sends no event, so the list is checked whenever one may have been sampled.
-    fn refresh_kernel_symbols(&mut self) {
-        let mut addresses = self.inbox.samples.iter().flat_map(|sample| &sample.kernel_frames);
-        if addresses.any(|address| self.kernel.is_beyond_core(*address)) {
-            let modules = loaded_modules();
-            if modules != self.kernel_modules {
-                (self.kernel, self.kernel_modules) = (KernelSymbols::read(), modules);
-            }
-        }
+    /// Lets the runtimes read their files. Returns since when something waits for a file.
+    pub fn tend(&mut self, is_urgent: bool) -> Option<u64> {
+        let Stacks { runtimes, from_runtimes, .. } = &mut self.stacks;
+        let tended =
+            runtimes.iter_mut().filter_map(|it| it.tend(self.now, is_urgent, from_runtimes));
+        let since = tended.chain(self.waiting.front().map(|sample| sample.raw.header.time)).min();
+        self.requests.kernel.append(&mut from_runtimes.kernel);
+        since
     }
 
-    fn apply(&mut self, Event { time, change }: Event) {
+    /// Finishes the samples that are held or still going on: all if `is_urgent`. Blocks are charged
+    /// no further than `until`.
+    pub fn release(&mut self, until: u64, is_urgent: bool) {
+        self.blocks.charge(self.now.min(until), self.to_wall, is_urgent, &mut self.finished);
+        self.stitcher.release(self.now as i64 + self.to_wall, is_urgent, &mut self.finished);
+    }
+
+    pub fn sweep(&mut self, now: u64) {
+        self.processes.sweep(now);
+        self.stacks.catalog.sweep(now);
+        let is_alive = |pid: u32| self.processes.get(pid).is_some();
+        self.stacks.runtimes.iter_mut().for_each(|runtime| runtime.sweep(&is_alive));
+        self.stitcher.sweep(now as i64 + self.to_wall, is_alive);
+    }
+
+    fn apply(&mut self, sideband::Event { time, change }: sideband::Event) {
         match change {
             Change::Map { pid, region } => self.processes.map(pid, region, time),
-            Change::Exec { pid } => {
+            Change::Exec { pid, .. } => {
                 self.processes.exec(pid, time);
-                self.forget_hint(pid);
+                self.stacks.forget_thread(pid, &mut self.requests);
             }
             Change::Fork { pid, tid, parent_pid, parent_tid } => {
                 self.processes.fork((pid, tid), (parent_pid, parent_tid), time);
             }
             Change::Exit { pid, tid } => {
                 self.processes.exit(pid, tid, time);
-                self.forget_hint(tid);
+                self.stacks.forget_thread(tid, &mut self.requests);
+                self.stitcher.thread_exited(pid, tid, time as i64 + self.to_wall);
+                self.blocks.end(tid, time);
             }
+            Change::WakeUp { tid } => self.blocks.end(tid, time),
+            Change::Rename { .. } => {}
             Change::KernelCodeAdded { address, len, name } => {
-                self.kernel.add_code(address, len, &name)
+                self.stacks.kernel.add_code(address, len, &name)
             }
-            Change::KernelCodeRemoved { address } => self.kernel.remove_code(address),
+            Change::KernelCodeRemoved { address } => self.stacks.kernel.remove_code(address),
             Change::Lost { count } => {
                 self.health.lost_process_events.add(count);
                 self.requests.scan_all = true;
             }
-        }
-    }
-
-    fn forget_hint(&mut self, tid: u32) {
-        if self.hints.forget(tid) {
-            self.requests.hints.push((tid, None));
         }
     }
 
@@ -192,17 +218,35 @@ impl Pipeline {
             thread_name: header.thread_name,
             cgroup,
         };
-        // All but the first are return addresses, which may lie past the end of their function.
-        let addresses = raw
-            .kernel_frames
-            .iter()
-            .enumerate()
-            .map(|(depth, it)| it.wrapping_sub((depth > 0).into()));
-        let shown = if self.kernel.are_hidden() { 1 } else { usize::MAX };
-        let kernel_frames =
-            addresses.rev().take(shown).map(|address| self.kernel.frame(address)).collect();
-        let space = process.map(|process| process.space.clone()).unwrap_or_default();
-        self.attempt(Located { raw, task, space, kernel_frames }, true);
+        let event = Event::from_index(header.event).unwrap_or(Event::CPU);
+        let purpose = if event == Event::OFF_CPU {
+            // The end of its last block is missing if the ring was full.
+            self.blocks.end(header.tid, header.time);
+            Purpose::Block(task, self.blocks.begin(header.tid))
+        } else {
+            Purpose::Sample(event, task)
+        };
+        let kernel_frames = self.stacks.kernel_frames(&raw, event);
+        self.locate(raw, purpose, kernel_frames);
+    }
+
+    pub fn add_sleepers(&mut self, pid: u32, sleepers: Vec<Sleeper>) {
+        for Sleeper { tid, time, registers, stack } in sleepers {
+            let header =
+                profiler_common::Sample { pid, tid, time, registers, ..Zeroable::zeroed() };
+            self.locate(
+                RawSample { stack, ..RawSample::new(header) },
+                Purpose::Evidence,
+                Vec::new(),
+            );
+        }
+    }
+
+    fn locate(&mut self, raw: RawSample, purpose: Purpose, kernel_frames: Vec<Frame>) {
+        let space =
+            self.processes.get(raw.header.pid).map(|it| it.space.clone()).unwrap_or_default();
+        let deadline = self.now + MAX_WAIT_NANOS;
+        self.attempt(Located { raw, purpose, space, kernel_frames, deadline }, true);
         while let Some(oldest) =
             self.waiting.pop_front_if(|_| self.waiting_bytes > MAX_WAITING_BYTES)
         {
@@ -211,86 +255,59 @@ impl Pipeline {
         }
     }
 
-    /// The time of the oldest sample that waits for a binary.
-    pub fn waiting_since(&self) -> Option<u64> {
-        self.waiting.front().map(|sample| sample.raw.header.time)
-    }
-
     /// Tries the waiting samples again. Those that have waited too long by `now` are cut short.
     pub fn retry(&mut self, now: u64) {
         self.waiting_bytes = 0;
         for sample in std::mem::take(&mut self.waiting) {
-            let may_wait = now < sample.raw.header.time + MAX_WAIT_NANOS;
+            let may_wait = now < sample.deadline;
             self.attempt(sample, may_wait);
         }
     }
 
     fn attempt(&mut self, sample: Located, may_wait: bool) {
-        let Some((user_frames, truncation)) = self.user_frames(&sample, may_wait) else {
+        let Self { stacks, requests, .. } = self;
+        let unwound = match sample.purpose {
+            Purpose::Evidence => stacks.native_frames(&sample.raw, &sample.space, may_wait),
+            _ => stacks.user_frames(&sample.raw, &sample.space, may_wait, requests),
+        };
+        let Some((mut frames, truncation)) = unwound else {
             self.waiting_bytes += sample.size();
             self.waiting.push_back(sample);
             return;
         };
-        let Located { raw: RawSample { header, stack, .. }, task, kernel_frames, .. } = sample;
-        let marker = truncation.map(|reason| {
-            self.health.truncated[reason as usize].add(1);
-            Frame::whole(&self.markers[reason as usize])
-        });
-        let frames =
-            marker.into_iter().chain(user_frames.into_iter().rev()).chain(kernel_frames).collect();
-        let time = header.time as i64 + self.to_wall;
-        self.finished.push(Sample { time, weight: header.weight, task, tid: header.tid, frames });
+        let Located { raw: RawSample { header, stack, .. }, purpose, kernel_frames, .. } = sample;
         self.inbox.recycle(stack);
-    }
-
-    /// Innermost first, or `None` if the sample must wait.
-    fn user_frames(
-        &mut self,
-        sample: &Located,
-        may_wait: bool,
-    ) -> Option<(Vec<Frame>, Option<Truncation>)> {
-        let header = &sample.raw.header;
-        let has = |flag: u32| header.flags & flag != 0;
-        if has(sample_flag::NO_USER_STACK) {
-            return Some((Vec::new(), None));
+        frames.extend(kernel_frames);
+        let (time, tid, weight) = (header.time as i64 + self.to_wall, header.tid, header.weight);
+        let (event, task, end) = match purpose {
+            Purpose::Evidence => {
+                return self.stitcher.observe_sleeper((header.pid, tid), time, &frames);
+            }
+            Purpose::Sample(event, task) => (event, task, None),
+            Purpose::Block(task, end) => (Event::OFF_CPU, task, Some(end)),
+        };
+        truncation.inspect(|reason| self.health.truncated[*reason as usize].add(1));
+        let weight = match event.trigger() {
+            Trigger::Counter { .. } => round_period(weight, &mut self.random),
+            Trigger::Clock | Trigger::Block => weight,
+        };
+        let sample = Sample {
+            time,
+            event,
+            weight,
+            count: 1,
+            is_repeat: false,
+            team: None,
+            task,
+            tid,
+            frames,
+        };
+        if let Some(end) = end {
+            return self.blocks.add(sample, header.time, end);
         }
-        let mut resolver = Resolver::new(&mut self.catalog, &sample.space, header.tid, may_wait);
-        if header.registers.is_32_bit() {
-            let frames = match resolver.find(header.registers.ip) {
-                Code::Pending => return None,
-                Code::Unreadable { module, file_offset: address } => {
-                    vec![Frame { module, address, entry: address }]
-                }
-                _ => Vec::new(),
-            };
-            return Some((frames, Some(Truncation::Process32Bit)));
+        let threads = self.processes.get(header.pid).map_or(0, |process| process.threads.len());
+        if self.stitcher.add(sample, threads, &mut self.finished) {
+            self.requests.read_sleepers.push(header.pid);
         }
-
-        let unwound = self.unwinder.unwind(sample.raw.capture(), &mut resolver)?;
-        if let Some(tap) = &mut self.tap {
-            tap(sample.raw.capture(), &sample.space);
-        }
-        let mut truncation = unwound.truncation;
-        if has(sample_flag::STACK_DROPPED) {
-            truncation = truncation.and(Some(Truncation::BufferFull));
-        } else if truncation != Some(Truncation::UnknownMapping)
-            && let Some(hint) = self.hints.learn(
-                header.tid,
-                &unwound.usage,
-                has(sample_flag::PARTIAL_STACK),
-                header.stack_end,
-            )
-        {
-            self.requests.hints.push((header.tid, Some(hint)));
-        }
-        if unwound.places.is_empty() {
-            self.requests.scan_processes.push(header.pid);
-        }
-        let frames = unwound.places.into_iter().map(|it| Frame {
-            module: it.module,
-            address: it.address,
-            entry: it.entry,
-        });
-        Some((frames.collect(), truncation))
     }
 }

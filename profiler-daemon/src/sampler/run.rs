@@ -10,15 +10,21 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::{Mailbox, Message, Options, Scope, Sink, pipeline::Pipeline};
+use super::{
+    KernelRequest, Mailbox, Message, Method, Options, Scope, Sink,
+    governor::{Governor, Load},
+    pipeline::Pipeline,
+    source::{Counts, Drained, Ebpf, Perf, Source},
+    stacks::Stacks,
+};
 use crate::{
     binary::{Catalog, Workers},
     health::Health,
-    kernel::{
-        cpus::Cpus,
-        program::{Filter, Program},
+    process::{
+        scan::{Scanner, all_pids},
+        sleepers,
     },
-    process::scan::{Scanner, all_pids},
+    runtime,
     sample::Batch,
     sys,
 };
@@ -37,21 +43,23 @@ const FIRST_SCAN_PATIENCE: Duration = Duration::from_secs(2);
 /// What the workers know `/proc` by. No real device is 0.
 const PROC_DEVICE: u64 = 0;
 const MAX_SCANS_A_SECOND: usize = 16;
-/// The most bytes taken from a ring before they are unwound.
-const MAX_DRAIN: usize = 4 << 20;
+const MAX_LOOKS: usize = 64;
+
 /// A batch is handed on at this many frames, and cut to ten times as many if the store is stuck.
 const BATCH_FRAMES: usize = 100_000;
 
 pub struct Loop {
-    program: Program,
-    cpus: Cpus,
+    source: Box<dyn Source>,
     pipeline: Pipeline,
     workers: Workers,
     mailbox: Mailbox,
     messages: mpsc::Receiver<Message>,
     sink: Sink,
     health: Arc<Health>,
+    /// As configured; the governor may sample at less.
     frequency: u32,
+    cpu_budget: Option<f64>,
+    governor: Governor,
     scope: Scope,
     batch: Batch,
     batch_frames: usize,
@@ -63,33 +71,34 @@ pub struct Loop {
     stopped: Option<u64>,
     is_scanning_all: bool,
     scanned_lately: FxHashSet<u32>,
+    /// When each look at sleeping threads that is under way was asked for.
+    looking: Vec<u64>,
 }
 
 impl Loop {
     pub fn start(
-        options: Options,
+        mut options: Options,
         launcher: (u32, u32),
         (mailbox, messages): (Mailbox, mpsc::Receiver<Message>),
         sink: Sink,
         health: Arc<Health>,
     ) -> Result<Self> {
         let (frequency, scope) = (options.frequency, options.scope);
-        let filter = match scope {
-            Scope::All => Filter::default(),
-            Scope::Process(only_pid) => Filter { only_pid, ..Filter::default() },
-            Scope::Descendants => Filter { started_after: sys::boot_nanos(), ..Filter::default() },
+        let source: Box<dyn Source> = match options.method {
+            Method::Ebpf => Box::new(Ebpf::open(&options)?),
+            Method::Perf => Box::new(Perf::open(&options, launcher.1)?),
         };
-        let program = Program::load(filter, frequency)?;
-        let mut cpus = Cpus::default();
-        cpus.listen()?;
-        let (workers, for_workers) = (Workers::default(), mailbox.clone());
-        let catalog = Catalog::new(workers.clone(), move |progress| {
-            for_workers.send(Message::Files(progress))
-        });
+        let (workers, for_files, for_runtimes) =
+            (Workers::default(), mailbox.clone(), mailbox.clone());
+        let catalog =
+            Catalog::new(workers.clone(), move |progress| for_files.send(Message::Files(progress)));
+        let runtimes = runtime::all(workers.clone(), Arc::new(move || for_runtimes.ring()));
+        let stacks = Stacks::new(catalog, runtimes, options.tap.take());
         let mut this = Self {
-            pipeline: Pipeline::new(options, launcher, catalog, health.clone()),
-            program,
-            cpus,
+            pipeline: Pipeline::new(&options, launcher, stacks, health.clone()),
+            source,
+            cpu_budget: options.cpu_budget,
+            governor: Governor::default(),
             workers,
             mailbox,
             messages,
@@ -106,15 +115,16 @@ impl Loop {
             stopped: None,
             is_scanning_all: false,
             scanned_lately: FxHashSet::default(),
+            looking: Vec::new(),
         };
         this.scan_all();
-        while this.is_scanning_all
+        while (this.is_scanning_all || this.pipeline.read_interpreters())
             && let Ok(message) = this.messages.recv_timeout(FIRST_SCAN_PATIENCE)
         {
             this.handle(message);
         }
         sys::release_free_memory();
-        this.cpus.start_timers(this.program.fd(), frequency)?;
+        this.pipeline.requests.scan_all |= this.source.start(frequency)?;
         this.batch_began = sys::monotonic_nanos();
         this.publish_health(this.batch_began);
         Ok(this)
@@ -125,6 +135,7 @@ impl Loop {
         loop {
             self.wait(interval);
             let mut has_new_files = false;
+            let asked = (self.syncs.len(), self.stopped);
             while let Ok(message) = self.messages.try_recv() {
                 has_new_files |= matches!(message, Message::Files(_));
                 self.handle(message);
@@ -135,21 +146,29 @@ impl Loop {
                 self.pipeline.retry(now);
             }
             interval = self.drain(now);
+            let is_asked = asked != (self.syncs.len(), self.stopped);
+            let waiting_since = self
+                .pipeline
+                .tend(is_asked)
+                .unwrap_or(u64::MAX)
+                .min(self.looking.first().map_or(u64::MAX, |at| *at));
+            interval = interval.min(self.serve_requests(now));
             if chores_due {
                 self.do_chores(now);
             }
 
-            let waiting_since = self.pipeline.waiting_since().unwrap_or(u64::MAX);
             let is_drained = interval != Duration::ZERO;
             let is_settled =
                 |asked: u64| (is_drained && waiting_since > asked) || now > asked + SYNC_NANOS;
-            if self.stopped.is_some_and(is_settled) {
+            if let Some(stopped) = self.stopped.filter(|stopped| is_settled(*stopped)) {
                 self.pipeline.retry(u64::MAX);
+                self.pipeline.release(stopped, true);
                 self.hand_on(now, true);
                 return;
             }
             let settled: Vec<_> =
                 self.syncs.extract_if(.., |(asked, _)| is_settled(*asked)).collect();
+            self.pipeline.release(self.stopped.unwrap_or(now), !settled.is_empty());
             self.collect_finished();
             if chores_due || !settled.is_empty() || self.batch_frames > BATCH_FRAMES {
                 self.hand_on(now, false);
@@ -159,8 +178,7 @@ impl Loop {
     }
 
     fn wait(&self, interval: Duration) {
-        let rings = self.program.rings.iter().map(AsFd::as_fd);
-        let sources = rings.chain(self.cpus.fds()).chain([self.mailbox.bell.as_fd()]);
+        let sources = self.source.fds().into_iter().chain([self.mailbox.bell.as_fd()]);
         let mut fds: Vec<_> =
             sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         _ = poll(&mut fds, Timespec::try_from(interval).ok().as_ref());
@@ -169,54 +187,58 @@ impl Loop {
 
     fn handle(&mut self, message: Message) {
         match message {
-            Message::Files(progress) => self.pipeline.catalog.complete(progress),
+            Message::Files(progress) => self.pipeline.stacks.catalog.complete(progress),
+            Message::Sleepers(pid, sleepers) => {
+                self.looking.drain(..self.looking.len().min(1));
+                self.pipeline.add_sleepers(pid, sleepers);
+            }
             Message::Snapshot(snapshot) => self.pipeline.processes.merge(snapshot),
             Message::Scanned { alive, time } => {
                 self.pipeline.processes.keep_only(&alive, time);
                 self.is_scanning_all = false;
             }
             Message::Sync(done) => self.syncs.push((sys::monotonic_nanos(), done)),
-            Message::Configure { frequency, rules } => {
-                self.pipeline.rules = rules;
-                if std::mem::replace(&mut self.frequency, frequency) != frequency {
-                    self.cpus.stop_timers();
-                    self.check_cpus();
-                }
+            Message::Configure { frequency, rules, cpu_budget } => {
+                (self.pipeline.rules, self.cpu_budget) = (rules, Some(cpu_budget));
+                self.change_frequency(|this| {
+                    (this.frequency, this.governor) = (frequency, Governor::default())
+                });
             }
             Message::Stop => {
-                self.cpus.stop_timers();
+                self.source.stop();
+                self.source.request(KernelRequest::Finish);
                 self.stopped = Some(sys::monotonic_nanos());
             }
         }
     }
 
-    /// Returns how long to sleep. Samples are taken before events, so that every sample has all
-    /// the events that precede it.
-    fn drain(&mut self, cutoff: u64) -> Duration {
-        let (mut cutoff, mut interval) = (cutoff, IDLE_INTERVAL);
-        for ring in &mut self.program.rings {
-            let mut drained = 0;
-            while let Some(record) = ring.next() {
-                let inbox = &mut self.pipeline.inbox;
-                let complete = inbox.samples.len();
-                inbox.receive(&record);
-                drained += record.len();
-                interval = interval.min(BUSY_INTERVAL);
-                if let Some(last) = inbox.samples.get(complete).filter(|_| drained > MAX_DRAIN) {
-                    (cutoff, interval) = (cutoff.min(last.header.time), Duration::ZERO);
-                    break;
-                }
-            }
-        }
-        self.cpus.drain(&mut self.pipeline.events);
+    /// Returns how long to sleep.
+    fn drain(&mut self, now: u64) -> Duration {
+        let (cutoff, interval) = match self.source.drain(&mut self.pipeline.inbox) {
+            Drained::Nothing => (now, IDLE_INTERVAL),
+            Drained::Everything => (now, BUSY_INTERVAL),
+            Drained::Until(time) => (now.min(time), Duration::ZERO),
+        };
         self.pipeline.advance(cutoff);
+        // A sample newer than the cutoff may be the one that rang, whose process is about to end.
+        if self.pipeline.inbox.samples.is_empty() { interval } else { Duration::ZERO }
+    }
 
-        if std::mem::take(&mut self.pipeline.inbox.needs_cgroups) {
-            self.program.forget_processes();
+    /// Returns the longest that the loop may sleep.
+    fn serve_requests(&mut self, now: u64) -> Duration {
+        let mut interval = IDLE_INTERVAL;
+        for request in self.pipeline.requests.kernel.drain(..) {
+            if matches!(request, KernelRequest::Hint { hint: Some(_), .. }) {
+                interval = LEARNING_INTERVAL;
+            }
+            self.source.request(request);
         }
-        for (tid, hint) in self.pipeline.requests.hints.drain(..) {
-            self.program.set_hint(tid, hint.as_ref());
-            interval = interval.min(hint.map_or(interval, |_| LEARNING_INTERVAL));
+        for pid in self.pipeline.requests.read_sleepers.drain(..) {
+            let mailbox = self.mailbox.clone();
+            let job = move || mailbox.send(Message::Sleepers(pid, sleepers::read(pid)));
+            if self.looking.len() < MAX_LOOKS && self.workers.run(PROC_DEVICE, job) {
+                self.looking.push(now);
+            }
         }
         for pid in std::mem::take(&mut self.pipeline.requests.scan_processes) {
             if self.scanned_lately.len() < MAX_SCANS_A_SECOND && self.scanned_lately.insert(pid) {
@@ -228,8 +250,7 @@ impl Loop {
                 });
             }
         }
-        // A sample newer than the cutoff may be the one that rang, whose process is about to end.
-        if self.pipeline.inbox.samples.is_empty() { interval } else { Duration::ZERO }
+        interval
     }
 
     fn scan_all(&mut self) {
@@ -252,25 +273,42 @@ impl Loop {
 
     fn do_chores(&mut self, now: u64) {
         self.last_chores = now;
-        self.pipeline.processes.sweep(now);
-        self.pipeline.catalog.sweep(now);
+        self.pipeline.sweep(now);
         self.scanned_lately.clear();
-        self.program.flush_log();
+
         if now >= self.last_cpu_check + CPU_CHECK_NANOS && self.stopped.is_none() {
             self.last_cpu_check = now;
             self.check_cpus();
+        }
+        if let Some(budget) =
+            self.cpu_budget.filter(|_| self.governor.is_due(now) && self.stopped.is_none())
+        {
+            let load = Load {
+                time: now,
+                cpu_seconds: self.health.cpu_seconds(),
+                overflows: self.health.overflows(),
+            };
+            let budget = budget * self.health.cpus.get() as f64;
+            self.change_frequency(|this| this.governor.judge(load, this.frequency, budget));
         }
         if !self.is_scanning_all && std::mem::take(&mut self.pipeline.requests.scan_all) {
             self.scan_all();
         }
     }
 
+    fn change_frequency(&mut self, change: impl FnOnce(&mut Self)) {
+        let before = self.governor.frequency(self.frequency);
+        change(self);
+        self.health.report("the frequency", self.governor.problem(self.frequency));
+        if self.governor.frequency(self.frequency) != before {
+            self.source.stop();
+            self.check_cpus();
+        }
+    }
+
     fn check_cpus(&mut self) {
-        let result = self.cpus.listen().and_then(|has_new_cpu| {
-            // What happened on that CPU before it was listened to is unknown.
-            self.pipeline.requests.scan_all |= has_new_cpu;
-            self.cpus.start_timers(self.program.fd(), self.frequency)
-        });
+        let result = self.source.start(self.governor.frequency(self.frequency));
+        self.pipeline.requests.scan_all |= result.as_ref().is_ok_and(|missed| *missed);
         self.health.report(
             "sampling",
             result.err().map(|error| format!("not every CPU is sampled: {error:#}")),
@@ -278,11 +316,15 @@ impl Loop {
     }
 
     fn collect_finished(&mut self) {
+        let late_names = self.pipeline.stacks.from_runtimes.late_names.drain(..);
+        self.batch
+            .late_names
+            .extend(late_names.take(BATCH_FRAMES.saturating_sub(self.batch.late_names.len())));
         for sample in self.pipeline.finished.drain(..) {
             if self.batch_frames < 10 * BATCH_FRAMES {
                 self.batch_frames += sample.frames.len() + 1;
                 self.batch.samples.push(sample);
-            } else {
+            } else if !sample.is_repeat {
                 self.batch.lost += 1;
                 self.health.lost_in_queue.add(1);
             }
@@ -290,13 +332,14 @@ impl Loop {
     }
 
     fn publish_health(&mut self, now: u64) {
-        let (health, (taken, lost)) = (&self.health, self.program.counts());
+        let (health, Counts { taken, lost, cpus }) = (&self.health, self.source.counts());
+        self.pipeline.stitcher.cpus = cpus as u32;
         self.batch.lost += lost.saturating_sub(health.lost_in_ring.get());
         health.taken.set(taken);
         health.lost_in_ring.set(lost);
         health.lost_process_events.add(std::mem::take(&mut self.pipeline.processes.dropped));
-        health.frequency.set(self.frequency.into());
-        health.cpus.set(self.cpus.count() as u64);
+        health.frequency.set(self.governor.frequency(self.frequency).into());
+        health.cpus.set(cpus as u64);
         health.processes.set(self.pipeline.processes.count() as u64);
         health.heartbeat.set(now);
     }

@@ -2,7 +2,12 @@
 
 use std::fmt::Write;
 
-use crate::health::{Status, Usage};
+use crate::{
+    health::{Status, Usage},
+    push::PushStatus,
+};
+
+type PushFigure = fn(&PushStatus) -> f64;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -72,6 +77,26 @@ pub fn render(status: &Status) -> String {
         (format!("{{reason={}}}", serde_json::json!(reason)), *count as f64)
     });
     family(&mut text, "stacks_truncated_total", "Stacks that do not reach their root.", truncated);
+    let pushed: [(&str, &str, PushFigure); 4] = [
+        ("push_windows_delivered_total", "Windows that a backend accepted.", |it| {
+            it.delivered_windows as f64
+        }),
+        ("push_windows_skipped_total", "Windows that a backend refused for good.", |it| {
+            it.skipped_windows as f64
+        }),
+        ("push_requests_failed_total", "Requests that had to be repeated.", |it| {
+            it.failed_requests as f64
+        }),
+        ("push_done_time_seconds", "How far a backend has been served.", |it| {
+            it.done_until.map_or(0.0, |time| time.as_second() as f64)
+        }),
+    ];
+    for (name, help, value) in pushed {
+        let series = status.push.iter().enumerate().map(|(index, it)| {
+            (format!("{{backend=\"{}\",index=\"{index}\"}}", it.backend), value(it))
+        });
+        family(&mut text, name, help, series);
+    }
     let by_process = |value: fn(Usage) -> f64| {
         [("daemon", status.daemon), ("helper", status.helper)]
             .map(|(name, usage)| (format!("{{process=\"{name}\"}}"), value(usage)))

@@ -1,9 +1,11 @@
-//! The HTTP API on the Unix socket.
+//! The HTTP API on the Unix socket, and the part of it that may also be on a port.
 
+pub mod http;
 mod listener;
 mod metrics;
 mod peers;
 mod routes;
+mod tcp;
 
 use std::{
     convert::Infallible,
@@ -11,19 +13,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hyper::{server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
 use tokio::{net::UnixStream, sync::Semaphore};
 
 use self::peers::Peers;
 pub use self::{
     listener::Listener,
     routes::{AFFECTED_HEADER, ApiError, ErrorBody},
+    tcp::{Http, Scraped},
 };
 use crate::engine;
 
-const MAX_REQUEST_BYTES: usize = 16 << 10;
-const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
 /// For the wait, the query and the reading of its answer together.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(120);
 const CONCURRENT_QUERIES: usize = 2;
@@ -64,17 +66,28 @@ impl Server {
             let (server, peer) = (self.clone(), peer.clone());
             async move { Ok::<_, Infallible>(routes::respond(server, peer, request).await) }
         });
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEADER_TIMEOUT)
-            .max_buf_size(MAX_REQUEST_BYTES)
-            .keep_alive(false)
-            .half_close(true)
-            .serve_connection(TokioIo::new(stream), service);
+        let connection = http::connection().serve_connection(TokioIo::new(stream), service);
         tokio::spawn(async move {
             _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
             drop(held);
         });
+    }
+
+    /// Runs a query on a thread of its own, once there is a place for it.
+    async fn run_query<T: Send + 'static>(
+        self: &Arc<Self>,
+        query: impl FnOnce(&Self) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let place = tokio::time::timeout(QUEUE_TIMEOUT, self.queries.clone().acquire_owned()).await;
+        let (place, server) =
+            (place.map_err(|_| ApiError::busy("too many queries are waiting"))?, self.clone());
+        let run = move || {
+            let result = query(&server);
+            crate::sys::release_free_memory();
+            drop(place);
+            result
+        };
+        tokio::task::spawn_blocking(run).await.map_err(ApiError::internal)?
     }
 
     /// Makes the latest samples readable. Each time is a write to disk, so however many clients

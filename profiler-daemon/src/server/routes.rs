@@ -3,15 +3,9 @@
 use std::{
     io::Write,
     sync::{Arc, PoisonError},
-    time::Duration,
 };
 
-use http_body_util::Full;
-use hyper::{
-    Method, Request, Response, StatusCode,
-    body::{Bytes, Incoming},
-    header::{self, HeaderValue},
-};
+use hyper::{Request, StatusCode, body::Incoming};
 use jiff::{Timestamp, ZonedDateTime};
 use profiler_analysis::{
     query::{QueryError, Question, Reply, SCHEMA_VERSION},
@@ -19,13 +13,17 @@ use profiler_analysis::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Server, metrics, peers::Peer};
-use crate::{store::ReadError, sys, users};
+use super::{
+    QUEUE_TIMEOUT, Server,
+    http::{self, Answer, JSON, response},
+    metrics,
+    peers::Peer,
+};
+use crate::{event::Event, store::ReadError, users};
 
 /// On every query's answer, if it is above 5: the percentage of samples that `doctor` has advice on.
 pub const AFFECTED_HEADER: &str = "profiler-affected-percent";
-const JSON: &str = "application/json";
-const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// A range that ends earlier than this has all its samples on disk already.
 const SETTLED: jiff::SignedDuration = jiff::SignedDuration::from_secs(90);
 
@@ -46,7 +44,7 @@ impl ApiError {
     pub const BAD_REQUEST: &str = "bad_request";
     pub const NO_SAMPLES: &str = "no_samples";
 
-    fn new(code: &str, message: impl ToString) -> Self {
+    pub fn new(code: &str, message: impl ToString) -> Self {
         Self { code: code.into(), message: message.to_string() }
     }
 
@@ -62,11 +60,19 @@ impl ApiError {
         match self.code.as_str() {
             Self::BAD_REQUEST => StatusCode::BAD_REQUEST,
             Self::NO_SAMPLES | "no_such_function" | "no_such_route" => StatusCode::NOT_FOUND,
+            "unauthorized" => StatusCode::UNAUTHORIZED,
+            "forbidden" => StatusCode::FORBIDDEN,
             "method_not_allowed" => StatusCode::METHOD_NOT_ALLOWED,
             "too_large" => StatusCode::UNPROCESSABLE_ENTITY,
             "busy" => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         }
+    }
+
+    pub fn response(&self) -> Answer {
+        let mut response = response(JSON, self.body());
+        *response.status_mut() = self.status();
+        response
     }
 
     fn body(&self) -> Vec<u8> {
@@ -107,21 +113,22 @@ pub(super) fn refuse(stream: tokio::net::UnixStream, error: &ApiError) {
         .and_then(|mut stream| stream.write_all(&[head.as_bytes(), &body].concat()));
 }
 
-fn response(content_type: &'static str, body: Vec<u8>) -> Response<Full<Bytes>> {
-    let mut response = Response::new(Full::from(body));
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
-}
-
 pub(super) async fn respond(
     server: Arc<Server>,
     peer: Arc<Peer>,
     request: Request<Incoming>,
-) -> Response<Full<Bytes>> {
-    route(server, peer, request).await.unwrap_or_else(|error| {
-        let mut response = response(JSON, error.body());
-        *response.status_mut() = error.status();
-        response
+) -> Answer {
+    route(server, peer, request).await.unwrap_or_else(|error| error.response())
+}
+
+pub(super) async fn status(server: Arc<Server>, as_metrics: bool) -> Result<Answer, ApiError> {
+    let status = tokio::task::spawn_blocking(move || server.engine.status())
+        .await
+        .map_err(ApiError::internal)?;
+    Ok(if as_metrics {
+        response(metrics::CONTENT_TYPE, metrics::render(&status))
+    } else {
+        response(JSON, serde_json::to_vec(&status).map_err(ApiError::internal)?)
     })
 }
 
@@ -129,19 +136,10 @@ async fn route(
     server: Arc<Server>,
     peer: Arc<Peer>,
     request: Request<Incoming>,
-) -> Result<Response<Full<Bytes>>, ApiError> {
-    if ![Method::GET, Method::HEAD].contains(request.method()) {
-        return Err(ApiError::new("method_not_allowed", "every route takes GET"));
-    }
-    let path = request.uri().path();
+) -> Result<Answer, ApiError> {
+    let (params, path) = (http::params(&request)?, request.uri().path());
     if let "/v1/status" | "/metrics" = path {
-        let status = tokio::task::spawn_blocking(move || server.engine.status())
-            .await
-            .map_err(ApiError::internal)?;
-        return Ok(match path {
-            "/metrics" => response(metrics::CONTENT_TYPE, metrics::render(&status).into_bytes()),
-            _ => response(JSON, serde_json::to_vec(&status).map_err(ApiError::internal)?),
-        });
+        return status(server, path == "/metrics").await;
     }
     let command = path.strip_prefix("/v1/").filter(|command| Question::is_command(command));
     let command = command.ok_or_else(|| {
@@ -150,29 +148,14 @@ async fn route(
             format!("there is no route {path}: try /v1/top or /v1/status"),
         )
     })?;
-    let params: Vec<(String, String)> =
-        serde_urlencoded::from_str(request.uri().query().unwrap_or_default())
-            .map_err(|error| ApiError::new(ApiError::BAD_REQUEST, error))?;
-
-    let turn = async {
-        Some((
-            peer.share.query.clone().acquire_owned().await.ok()?,
-            server.queries.clone().acquire_owned().await.ok()?,
-        ))
+    let turn = tokio::time::timeout(QUEUE_TIMEOUT, peer.share.query.clone().acquire_owned()).await;
+    let turn = turn.map_err(|_| ApiError::busy("too many queries are waiting"))?;
+    let (command, only_user) = (command.to_owned(), peer.only_user);
+    let query = move |server: &Server| {
+        let _turn = turn;
+        answer(server, Question::from_params(&command, &params)?, only_user)
     };
-    let turn = tokio::time::timeout(QUEUE_TIMEOUT, turn)
-        .await
-        .ok()
-        .flatten()
-        .ok_or_else(|| ApiError::busy("too many queries are waiting"))?;
-    let (command, only_user, worker) = (command.to_owned(), peer.only_user, server.clone());
-    let reply = tokio::task::spawn_blocking(move || {
-        let reply = answer(&worker, Question::from_params(&command, &params)?, only_user);
-        sys::release_free_memory();
-        drop(turn);
-        reply
-    });
-    let Reply { content_type, summary, body } = reply.await.map_err(ApiError::internal)??;
+    let Reply { content_type, summary, body } = server.run_query(query).await?;
 
     // Small answers fit the socket's own buffer, so no client can keep another from getting those.
     let kibibytes = (body.len() >> 10).saturating_sub(128).min(super::UNREAD_KIB) as u32;
@@ -189,7 +172,7 @@ async fn route(
     Ok(response)
 }
 
-fn answer(
+pub(super) fn answer(
     server: &Server,
     mut question: Question,
     only_user: Option<u32>,
@@ -197,8 +180,10 @@ fn answer(
     let bad_request = |cause: String| ApiError::new(ApiError::BAD_REQUEST, cause);
     users::resolve(&mut question.query_mut().selection).map_err(bad_request)?;
     let selection = &question.query().selection;
-    if let Some(other) = selection.sample_type.as_ref().filter(|it| *it != "cpu") {
-        return Err(bad_request(format!("history has the sample type cpu, not {other:?}")));
+    let event: Event =
+        selection.event.as_deref().map_or(Ok(Event::CPU), str::parse).map_err(bad_request)?;
+    if let Some(other) = selection.sample_type.as_ref().filter(|it| *it != event.name()) {
+        return Err(bad_request(format!("history has the sample type {event}, not {other:?}")));
     }
     let now = ZonedDateTime::now();
     let range = resolve_range(selection.since.as_deref(), selection.until.as_deref(), &now)
@@ -231,7 +216,11 @@ fn answer(
             QueryError::NoSamples(cause) if cause.starts_with("in the base") => {
                 ApiError::new(ApiError::NO_SAMPLES, cause)
             }
-            QueryError::NoSamples(cause) => ApiError::new(
+            QueryError::NoSamples(cause) if !server.engine.events.contains(&event) => ApiError::new(
+    ApiError::NO_SAMPLES,
+    format!("{cause}, as the daemon does not sample {event}: add it to `events` in its configuration, or use `profctl record --event {event}`"),
+),
+QueryError::NoSamples(cause) => ApiError::new(
                 ApiError::NO_SAMPLES,
                 explain_emptiness(server, &cause, range, covered, only_user),
             ),

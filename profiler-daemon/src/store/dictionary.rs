@@ -5,7 +5,7 @@ use std::{collections::hash_map::Entry, sync::Arc};
 use indexmap::IndexSet;
 use profiler_analysis::{
     code::FunctionCode,
-    profile::{Function, FunctionId, Line},
+    profile::{Function, FunctionId, Line, Team},
 };
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
@@ -15,7 +15,8 @@ use super::{
 };
 use crate::{
     bytes::text,
-    sample::{Frame, Module, ModuleInfo, Naming, Sample, Task},
+    event::{Event, Trigger},
+    sample::{Frame, LateName, Module, ModuleInfo, Naming, Sample, Task},
     symbolize::{Named, Names, Target},
 };
 
@@ -27,6 +28,8 @@ const RECORD_BYTES: usize = 200;
 /// A function's code is kept once it has had this much CPU time in a few seconds. Keeping that of
 /// every function ever sampled would take more space than the samples.
 const HOT_NANOS: u64 = 100_000_000;
+/// Time in the functions that it calls counts for this fraction.
+const CALLEES_DIVISOR: u64 = 4;
 
 /// Locations of one module that have no names yet.
 pub struct Unnamed {
@@ -53,7 +56,7 @@ pub struct Dictionary {
     never_named: FxHashSet<u32>,
     /// Shortcuts that last for one batch, while its `Arc`s keep their addresses from being reused.
     recent_modules: FxHashMap<usize, u32>,
-    recent_tasks: FxHashMap<(Task, u64), u32>,
+    recent_tasks: FxHashMap<(Task, Event, u64, Option<Team>), u32>,
     /// By module and entry: the CPU time beneath each function lately, or `None` once it has been hot.
     heat: FxHashMap<(u32, u64), Option<u64>>,
     /// By module.
@@ -64,6 +67,8 @@ pub struct Dictionary {
     pub names: Vec<NameBlock>,
     /// By module.
     pub unnamed: FxHashMap<u32, Unnamed>,
+    /// By module, the new locations that a runtime has named.
+    named: FxHashMap<u32, (Vec<u32>, Names)>,
 }
 
 impl Dictionary {
@@ -97,18 +102,35 @@ impl Dictionary {
     pub fn end_batch(&mut self) {
         self.recent_modules.clear();
         self.recent_tasks.clear();
+        for (module, (locations, names)) in std::mem::take(&mut self.named) {
+            self.add_names(module, &locations, Named { names, source: 0 });
+        }
     }
 
     pub fn key(&mut self, sample: &Sample, boot: u64) -> Key {
-        let stack =
-            sample.frames.iter().fold(0, |parent, frame| self.stack(parent, frame, sample.weight));
-        Key { context: self.context(sample, boot), tid: sample.tid, stitched_parent: 0, stack }
+        // A counter's sample is about as much time as the clock's.
+        let heat = match sample.event.trigger() {
+            Trigger::Clock => sample.weight,
+            Trigger::Block => 0,
+            Trigger::Counter { .. } => HOT_NANOS / 10,
+        };
+        let innermost =
+            sample.frames.iter().rposition(|it| matches!(it.module.naming, Naming::File(_)));
+        let stack = sample.frames.iter().enumerate().fold(0, |parent, (depth, frame)| {
+            self.stack(
+                parent,
+                frame,
+                if Some(depth) == innermost { heat } else { heat / CALLEES_DIVISOR },
+            )
+        });
+        Key { context: self.context(sample, boot), tid: sample.tid, stack }
     }
 
-    fn context(&mut self, Sample { task, weight, .. }: &Sample, boot: u64) -> u32 {
-        *self.recent_tasks.entry((task.clone(), *weight)).or_insert_with(|| {
+    fn context(&mut self, Sample { task, event, weight, team, .. }: &Sample, boot: u64) -> u32 {
+        *self.recent_tasks.entry((task.clone(), *event, *weight, *team)).or_insert_with(|| {
             let context = Context {
-                event: "cpu".into(),
+                event: event.name().into(),
+                team: *team,
                 weight: *weight,
                 boot,
                 pid: task.pid,
@@ -149,7 +171,12 @@ impl Dictionary {
             self.add_location(module, frame);
         }
         if is_new_location || self.never_named.remove(&location) {
-            self.await_names(module, location, frame);
+            match &frame.function {
+                Some(function) => {
+                    self.name(module, location, function, frame.address - frame.entry)
+                }
+                None => self.await_names(module, location, frame),
+            }
         }
         self.warm(module, frame, weight);
         let id = self.stacks.len() as u32 + 1;
@@ -191,6 +218,24 @@ impl Dictionary {
             .location_entries
             .push(frame.entry.wrapping_sub(frame.module.info.code.start));
         self.additions.location_offsets.push(frame.address.wrapping_sub(frame.entry));
+    }
+
+    fn name(&mut self, module: u32, location: u32, function: &Function, line: u64) {
+        let (locations, names) = self.named.entry(module).or_default();
+        let line = if line == 0 { function.start_line } else { line as u32 };
+        locations.push(location);
+        names.lines.push(vec![Line { function: FunctionId(names.functions.len() as u32), line }]);
+        names.functions.push(function.clone());
+        names.complete = true;
+    }
+
+    pub fn add_late_names(&mut self, late_names: &[LateName]) {
+        for LateName { module, address, function } in late_names {
+            let Some(module) = self.modules.get(&module.info).copied() else { continue };
+            if let Some(location) = self.locations.get(&(module, *address)) {
+                self.name(module, *location, function, 0);
+            }
+        }
     }
 
     fn await_names(&mut self, module: u32, location: u32, frame: &Frame) {

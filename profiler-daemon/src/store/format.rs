@@ -1,7 +1,7 @@
 //! The contents of a segment's blobs. Postcard does not name fields, so any change to a type that
 //! is serialized here, or to one that it contains, is a new format version.
 
-use profiler_analysis::profile::{Function, Problem};
+use profiler_analysis::profile::{Function, Problem, Team};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::segment::SegmentError;
@@ -9,24 +9,35 @@ use crate::{sample::ModuleInfo, symbolize::SourceId};
 
 const MAX_BLOB: u64 = 256 << 20;
 
-pub fn encode(value: &impl Serialize) -> Result<Vec<u8>, SegmentError> {
-    let compress = |plain: Vec<u8>| {
-        let mut compressor = zstd::bulk::Compressor::new(1)?;
+/// For what is written every few seconds, and for what is written once.
+const QUICK: i32 = 1;
+pub const THOROUGH: i32 = 13;
+
+pub fn compress(plain: &[u8], level: i32) -> Result<Vec<u8>, SegmentError> {
+    let compress = || {
+        let mut compressor = zstd::bulk::Compressor::new(level)?;
         compressor.include_checksum(true)?;
-        compressor.compress(&plain)
+        compressor.compress(plain)
     };
-    let plain = postcard::to_stdvec(value).map_err(std::io::Error::other);
-    plain.and_then(compress).map_err(|error| SegmentError::Unavailable(error.to_string()))
+    compress().map_err(|error| SegmentError::Unavailable(error.to_string()))
 }
 
-pub fn decode<T: DeserializeOwned>(blob: &[u8]) -> Result<T, SegmentError> {
+pub fn decompress(blob: &[u8]) -> Result<Vec<u8>, SegmentError> {
     let size = zstd::zstd_safe::get_frame_content_size(blob)
         .ok()
         .flatten()
         .filter(|size| *size <= MAX_BLOB);
     let size = size.ok_or_else(|| SegmentError::damaged("a block has no valid header"))?;
-    let plain = zstd::bulk::decompress(blob, size as usize).map_err(SegmentError::damaged)?;
-    postcard::from_bytes(&plain).map_err(SegmentError::damaged)
+    zstd::bulk::decompress(blob, size as usize).map_err(SegmentError::damaged)
+}
+
+pub fn encode(value: &impl Serialize) -> Result<Vec<u8>, SegmentError> {
+    let plain = postcard::to_stdvec(value);
+    compress(&plain.map_err(|error| SegmentError::Unavailable(error.to_string()))?, QUICK)
+}
+
+pub fn decode<T: DeserializeOwned>(blob: &[u8]) -> Result<T, SegmentError> {
+    postcard::from_bytes(&decompress(blob)?).map_err(SegmentError::damaged)
 }
 
 /// The labels of samples, and what each of them weighs.
@@ -42,6 +53,7 @@ pub struct Context {
     pub process: String,
     pub thread: String,
     pub cgroup: Option<String>,
+    pub team: Option<Team>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,16 +113,15 @@ pub struct Key {
     pub context: u32,
     /// 0 in a roll-up.
     pub tid: u32,
-    /// The stack of another thread on whose behalf this one ran, or 0.
-    pub stitched_parent: u32,
+
     pub stack: u32,
 }
 
 /// Entries in the order of their keys.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Counts {
-    /// The context, thread, stitched parent and length of each run of entries that share them.
-    runs: Vec<[u32; 4]>,
+    /// The context, thread and length of each run of entries that share them.
+    runs: Vec<[u32; 3]>,
     /// Each from the one before it in its run.
     stacks: Vec<u32>,
     counts: Vec<u64>,
@@ -132,8 +143,8 @@ impl Counts {
                     .counts
                     .push(same.iter().fold(0, |sum, (_, count)| sum.saturating_add(*count)));
             }
-            let Key { context, tid, stitched_parent, .. } = run[0].0;
-            counts.runs.push([context, tid, stitched_parent, (counts.len() - before) as u32]);
+            let Key { context, tid, .. } = run[0].0;
+            counts.runs.push([context, tid, (counts.len() - before) as u32]);
         }
         counts
     }
@@ -145,7 +156,7 @@ impl Counts {
     /// Each run's key, with no stack, and the run's stacks and counts.
     pub fn runs(&self) -> impl Iterator<Item = (Key, impl Iterator<Item = (u32, u64)>)> {
         let mut rest = (self.stacks.as_slice(), self.counts.as_slice());
-        self.runs.iter().map_while(move |&[context, tid, stitched_parent, len]| {
+        self.runs.iter().map_while(move |&[context, tid, len]| {
             let (stacks, counts);
             (stacks, rest.0) = rest.0.split_at_checked(len as usize)?;
             (counts, rest.1) = rest.1.split_at_checked(len as usize)?;
@@ -153,7 +164,7 @@ impl Counts {
                 *stack = stack.wrapping_add(*step);
                 Some((*stack, *count))
             });
-            Some((Key { context, tid, stitched_parent, stack: 0 }, entries))
+            Some((Key { context, tid, stack: 0 }, entries))
         })
     }
 
@@ -176,8 +187,8 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn counts_survive_encoding(entries in prop::collection::vec((0..3_u32, 0..3_u32, 0..2_u32, 0..50_u32, 1..9_u64), 0..200)) {
-            let entries: Vec<_> = entries.into_iter().map(|(context, tid, stitched_parent, stack, count)| (Key { context, tid, stitched_parent, stack }, count)).collect();
+        fn counts_survive_encoding(entries in prop::collection::vec((0..3_u32, 0..3_u32, 0..50_u32, 1..9_u64), 0..200)) {
+            let entries: Vec<_> = entries.into_iter().map(|(context, tid, stack, count)| (Key { context, tid, stack }, count)).collect();
             let mut expected = BTreeMap::new();
             entries.iter().for_each(|(key, count)| *expected.entry(*key).or_insert(0) += count);
             let decoded: Counts = decode(&encode(&Counts::new(entries)).unwrap()).unwrap();
@@ -186,7 +197,7 @@ mod tests {
 
         #[test]
         fn a_flipped_bit_never_changes_a_count_silently(position in any::<prop::sample::Index>(), bit in 0..8) {
-            let entries: Vec<_> = (0..40).map(|stack| (Key { context: 1, tid: 2, stitched_parent: 0, stack }, u64::from(stack) * 7)).collect();
+            let entries: Vec<_> = (0..40).map(|stack| (Key { context: 1, tid: 2, stack }, u64::from(stack) * 7)).collect();
             let mut blob = encode(&Counts::new(entries.clone())).unwrap();
             *position.get_mut(&mut blob) ^= 1_u8 << bit;
             if let Ok(decoded) = decode::<Counts>(&blob) {

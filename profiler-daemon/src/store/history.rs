@@ -23,6 +23,7 @@ use super::{
 };
 use crate::{
     config::Retention,
+    event::Event,
     health::Health,
     sample::{Batch, Sample},
     symbolize::Named,
@@ -153,20 +154,24 @@ impl History {
     }
 
     pub fn add(&mut self, batch: &Batch) {
+        let taken = batch.samples.iter().filter(|sample| !sample.is_repeat).count() as u64;
         let entries: usize = self.open.windows.values().map(|window| window.counts.len()).sum();
         if entries > MAX_UNWRITTEN_ENTRIES
             || self.open.windows.len() > MAX_UNWRITTEN_WINDOWS
             || self.open.dictionary.size() > 3 * DICTIONARY_BYTES
         {
             // The time is left uncovered, so that queries show it as a gap.
-            self.health.lost_in_store.add(batch.samples.len() as u64);
+            self.health.lost_in_store.add(taken);
             return;
         }
-        for (sample, key) in batch.samples.iter().zip(self.keys(&batch.samples)) {
-            self.count(sample.time, key, 1);
-            self.open.unwritten_samples += 1;
-            self.open.unwritten_nanos += sample.weight;
+        for sample in batch.samples.iter().filter(|sample| sample.count > 0) {
+            let key = self.open.dictionary.key(sample, self.boot);
+            self.count(sample.time, key, sample.count);
+            self.open.unwritten_nanos += if sample.event == Event::CPU { sample.weight } else { 0 };
         }
+        self.open.dictionary.add_late_names(&batch.late_names);
+        self.open.dictionary.end_batch();
+        self.open.unwritten_samples += taken;
         if batch.lost > 0 {
             self.open.window(batch.covered.end).lost += batch.lost;
         }
@@ -385,6 +390,8 @@ impl History {
                     delete(path);
                     return Ok(());
                 }
+                segment::compact(&mut connection, "dictionary")?;
+                segment::compact(&mut connection, "names")?;
                 rollup::maintain(&mut connection, now, expiry)
             });
             if let Err(SegmentError::Damaged(cause)) = result {

@@ -9,8 +9,8 @@
 //! | table | a row is |
 //! | --- | --- |
 //! | `meta` | a key and a value: when the segment was begun, and the latest boot |
-//! | `dictionary` | a [`format::Additions`]: the next modules, labels, locations and stacks |
-//! | `names` | a list of [`format::NameBlock`]: functions and lines for locations; later rows win |
+//! | `dictionary` | some [`format::Additions`]: the next modules, labels, locations and stacks |
+//! | `names` | some lists of [`format::NameBlock`]: functions and lines for locations; later rows win |
 //! | `code` | a hot function: a [`FunctionCode`](profiler_analysis::code::FunctionCode) |
 //! | `windows` | the counts of one span of time: a [`format::Counts`] |
 //! | `coverage` | a span in which the timers ran, in nanoseconds since 1970 |

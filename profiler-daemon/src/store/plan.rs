@@ -10,10 +10,10 @@ use super::{rollup::Row, timestamp};
 /// A shorter pause, as between two segments, is no gap.
 const MIN_GAP_NANOS: i128 = 200_000_000;
 
-/// The fewest windows that count each sample of a range of seconds once. With `finest`, those that
-/// still have thread IDs are preferred. `rows` has every window that overlaps the range, and all
+/// The fewest windows that count each sample of a range of seconds once. One of more than `longest`
+/// seconds is used only if its parts are gone. `rows` has every window that overlaps the range, and all
 /// their children.
-pub fn choose(rows: &[Row], range: &Range<i64>, finest: bool) -> Vec<Row> {
+pub fn choose(rows: &[Row], range: &Range<i64>, longest: i64) -> Vec<Row> {
     let ids: FxHashSet<i64> = rows.iter().map(|row| row.id).collect();
     let mut children: FxHashMap<Option<i64>, Vec<Row>> = FxHashMap::default();
     for row in rows {
@@ -25,10 +25,11 @@ pub fn choose(rows: &[Row], range: &Range<i64>, finest: bool) -> Vec<Row> {
         let is_inside = range.start <= row.start && row.end() <= range.end;
         match children.remove(&Some(row.id)) {
             _ if row.end() <= range.start || range.end <= row.start => {}
-            Some(parts) if finest || !is_inside => pending.extend(parts),
+            Some(parts) if row.end() - row.start > longest || !is_inside => pending.extend(parts),
             _ => chosen.push(row),
         }
     }
+    chosen.sort_by_key(|row| row.start);
     chosen
 }
 

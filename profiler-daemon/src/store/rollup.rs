@@ -40,6 +40,17 @@ pub fn start_of(tier: usize, time: i64) -> i64 {
     time.saturating_sub(time.rem_euclid(TIERS[tier]))
 }
 
+/// The finest tier that is still kept for a range of seconds, and gives it no more steps than a
+/// picture can show.
+pub fn tier_for_timeline(range: &std::ops::Range<i64>, now: i64) -> usize {
+    const MAX_STEPS: i64 = 400;
+    let fits = |tier: &usize| {
+        (range.end - range.start) / TIERS[*tier] <= MAX_STEPS
+            && KEPT_FOR.get(*tier).is_none_or(|kept| now - range.start <= kept + TIERS[*tier + 1])
+    };
+    (0..TIERS.len()).find(fits).unwrap_or(TIERS.len() - 1)
+}
+
 /// The windows that begin in a range of seconds.
 pub fn rows(
     connection: &Connection,

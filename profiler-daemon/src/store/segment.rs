@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior, params};
 use serde::de::DeserializeOwned;
 
 use super::{FORMAT_VERSION, format};
@@ -131,7 +131,7 @@ pub fn meta<T: rusqlite::types::FromSql>(
         .optional()?)
 }
 
-/// Decodes each row of `dictionary` or `names`, in order.
+/// Decodes each block of `dictionary` or `names`, in order.
 pub fn for_each_block<T: DeserializeOwned>(
     connection: &Connection,
     table: &str,
@@ -140,9 +140,40 @@ pub fn for_each_block<T: DeserializeOwned>(
     let mut statement = connection.prepare(&format!("SELECT data FROM {table} ORDER BY id"))?;
     let mut rows = statement.query([])?;
     while let Some(row) = rows.next()? {
-        visit(format::decode(row.get_ref(0)?.as_blob().map_err(SegmentError::damaged)?)?)?;
+        let plain = format::decompress(row.get_ref(0)?.as_blob().map_err(SegmentError::damaged)?)?;
+        let mut rest = plain.as_slice();
+        while !rest.is_empty() {
+            let block;
+            (block, rest) = postcard::take_from_bytes(rest).map_err(SegmentError::damaged)?;
+            visit(block)?;
+        }
     }
     Ok(())
+}
+
+/// Joins the small rows at the end of `dictionary` or `names` into one, which compresses better and
+/// wastes less of its pages.
+pub fn compact(connection: &mut Connection, table: &str) -> Result<(), SegmentError> {
+    const SMALL_ROW: i64 = 24 << 10;
+    const WORTH_JOINING: usize = 8;
+    const MAX_JOINED: i64 = 64;
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let newest = format!(
+        "SELECT id, iif(length(data) < ?, data, NULL) FROM {table} ORDER BY id DESC LIMIT ?"
+    );
+    let rows = (transaction.prepare(&newest)?)
+        .query_map([SMALL_ROW, MAX_JOINED], |row| Ok((row.get(0)?, row.get(1)?)))?
+        .collect::<Result<Vec<(i64, Option<Vec<u8>>)>, _>>()?;
+    let small: Vec<_> = rows.into_iter().map_while(|(id, blob)| Some((id, blob?))).collect();
+    let Some((first, _)) = small.last().filter(|_| small.len() >= WORTH_JOINING) else {
+        return Ok(());
+    };
+    let parts: Result<Vec<_>, _> =
+        small.iter().rev().map(|(_, blob)| format::decompress(blob)).collect();
+    let joined = format::compress(&parts?.concat(), format::THOROUGH)?;
+    transaction.execute(&format!("DELETE FROM {table} WHERE id >= ?"), [first])?;
+    transaction.execute(&format!("INSERT INTO {table} VALUES (?, ?)"), params![first, joined])?;
+    Ok(transaction.commit()?)
 }
 
 pub fn append_block(

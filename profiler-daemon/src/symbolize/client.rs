@@ -21,7 +21,7 @@ use tempfile::TempDir;
 use super::{
     debug_files::{Files, build_id_path},
     helper,
-    protocol::{self, ALT_FILE_FD, FindUnit, Names, Reply, Request, Role, Target},
+    protocol::{self, ALT_FILE_FD, FindUnit, Found, Names, Reply, Request, Role, Target},
 };
 
 /// The most time that the helper gets for one request.
@@ -110,6 +110,13 @@ impl Helper {
     ) -> io::Result<Vec<FunctionCode>> {
         match self.ask(&Request::Code { session, addresses: addresses.into() }, find_unit)? {
             Reply::Code(functions) => Ok(functions),
+            _ => Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
+
+    pub fn find(&mut self, session: u64, name: &str, reads_dwarf: bool) -> io::Result<Found> {
+        match self.ask(&Request::Find { session, name: name.into(), reads_dwarf }, &|_| None)? {
+            Reply::Found(found) => Ok(found),
             _ => Err(io::ErrorKind::InvalidData.into()),
         }
     }

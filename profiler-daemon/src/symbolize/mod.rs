@@ -18,7 +18,7 @@ use std::{
 
 use profiler_analysis::code::FunctionCode;
 
-pub use self::protocol::{Names, Target};
+pub use self::protocol::{Found, Names, Target};
 use crate::{
     binary::OpenFile,
     config::Symbols as Settings,
@@ -52,6 +52,12 @@ enum Command {
         binary: Option<Arc<OpenFile>>,
         addresses: Vec<u64>,
         done: Box<dyn FnOnce(Vec<FunctionCode>) + Send>,
+    },
+    Find {
+        module: Arc<Module>,
+        name: String,
+        reads_dwarf: bool,
+        done: mpsc::Sender<Found>,
     },
     Configure(Settings),
 }
@@ -118,6 +124,18 @@ impl Symbolizer {
         let (done, result) = mpsc::channel();
         self.code(info, binary, addresses, move |functions| _ = done.send(functions));
         result.recv_timeout(patience).unwrap_or_default()
+    }
+
+    /// Looks for a function by its name. Only with `reads_dwarf` is it found where it was inlined.
+    pub fn find(&self, module: &Arc<Module>, name: &str, reads_dwarf: bool) -> Found {
+        let (done, result) = mpsc::channel();
+        _ = self.0.send(Command::Find {
+            module: module.clone(),
+            name: name.into(),
+            reads_dwarf,
+            done,
+        });
+        result.recv().unwrap_or_default()
     }
 
     pub fn configure(&self, settings: Settings) {

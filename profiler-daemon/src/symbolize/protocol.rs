@@ -2,6 +2,7 @@
 //! be able to open them, and never learns a path that it could misuse.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     fs::File,
     io::{self, IoSlice, IoSliceMut, Read, Write},
     mem::MaybeUninit,
@@ -63,6 +64,11 @@ pub enum Request {
         session: u64,
         addresses: Vec<u64>,
     },
+    Find {
+        session: u64,
+        name: String,
+        reads_dwarf: bool,
+    },
     Close {
         session: u64,
     },
@@ -74,6 +80,7 @@ pub enum Request {
 pub enum Reply {
     Named(Names),
     Code(Vec<FunctionCode>),
+    Found(Found),
     /// Asks for a `.dwo` file.
     NeedUnit(PathBuf),
 }
@@ -86,6 +93,16 @@ pub struct Names {
     pub problem: Option<Problem>,
     /// Whether debug information was used, so that none installed later could do better.
     pub complete: bool,
+}
+
+/// A function that was looked for by name.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Found {
+    /// Full names, by address.
+    pub entries: BTreeMap<u64, String>,
+    /// Whether the loader chooses among several versions of it.
+    pub is_indirect: bool,
+    pub inlined_into: BTreeSet<String>,
 }
 
 impl Names {

@@ -16,11 +16,7 @@ use super::{
     debug_files::{Files, Finder},
     protocol::FindUnit,
 };
-use crate::{
-    binary::OpenFile,
-    health::Health,
-    sample::{ModuleInfo, Naming},
-};
+use crate::{binary::OpenFile, health::Health, sample::ModuleInfo};
 
 /// Parsed debug information is kept this long after its last use. With none left, the helper exits.
 const IDLE: Duration = Duration::from_secs(60);
@@ -91,10 +87,7 @@ impl Worker {
     fn handle(&mut self, command: Command) {
         match command {
             Command::Name { module, targets, done } => {
-                let binary = match &module.naming {
-                    Naming::File(file) => Some(file.clone()),
-                    _ => None,
-                };
+                let binary = module.file().cloned();
                 self.live
                     .extend(binary.iter().map(|file| (module.info.clone(), Arc::downgrade(file))));
                 let files = self.finder.find(&module.info, binary);
@@ -125,6 +118,13 @@ impl Worker {
                         .and_then(|_| self.with_helper(&info, &files, read))
                         .unwrap_or_default(),
                 );
+            }
+            Command::Find { module, name, reads_dwarf, done } => {
+                let files = self.finder.find(&module.info, module.file().cloned());
+                let found = self.with_helper(&module.info, &files, |helper, session, _| {
+                    helper.find(session, &name, reads_dwarf)
+                });
+                _ = done.send(found.unwrap_or_default());
             }
             Command::Configure(settings) => {
                 self.memory_limit = settings.memory_limit.0;

@@ -13,29 +13,61 @@ use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 pub struct PerfEvent(OwnedFd);
 
+#[derive(Clone, Copy)]
+pub enum Subject {
+    Everything,
+    /// 0 is the calling thread.
+    Thread(u32),
+}
+
 fn check(result: libc::c_int) -> io::Result<libc::c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
 impl PerfEvent {
-    /// Opens an event for everything that runs on one CPU.
-    pub fn open(mut attr: bindings::perf_event_attr, cpu: u32) -> io::Result<Self> {
+    /// Without a CPU, it counts on all.
+    pub fn open(
+        mut attr: bindings::perf_event_attr,
+        subject: Subject,
+        cpu: Option<u32>,
+    ) -> io::Result<Self> {
+        let pid = match subject {
+            Subject::Everything => -1,
+            Subject::Thread(tid) => tid.cast_signed(),
+        };
+        let cpu = cpu.map_or(-1, u32::cast_signed);
         attr.size = size_of_val(&attr) as u32;
         let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
         // SAFETY: `attr` is initialized and states its own size.
-        let fd = check(unsafe { perf_event_open(&mut attr, -1, cpu as i32, -1, flags) })?;
+        let fd = check(unsafe { perf_event_open(&mut attr, pid, cpu, -1, flags) })?;
         // SAFETY: the descriptor is new, so nothing else owns it.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
     }
 
-    /// Runs a BPF program on each overflow, and enables the event.
-    pub fn run(&self, program: BorrowedFd<'_>) -> io::Result<()> {
-        // SAFETY: both requests take an integer.
+    /// Runs a BPF program on each overflow, for as long as the returned link is open.
+    pub fn link(&self, program: BorrowedFd<'_>, cookie: u64) -> io::Result<OwnedFd> {
+        const BPF_LINK_CREATE: libc::c_long = 28;
+        const BPF_PERF_EVENT: u64 = 41;
+        let (program, event) = (program.as_raw_fd() as u64, self.0.as_raw_fd() as u64);
+        let request = [program | event << 32, BPF_PERF_EVENT, cookie];
+        // SAFETY: the request is the start of a `bpf_attr`, with its size, and the descriptor is new.
         unsafe {
-            check(ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32))?;
-            check(ioctls::ENABLE(self.0.as_raw_fd(), 0))?;
+            let link =
+                libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &request, size_of_val(&request));
+            Ok(OwnedFd::from_raw_fd(check(link as libc::c_int)?))
         }
-        Ok(())
+    }
+
+    pub fn enable(&self) -> io::Result<()> {
+        // SAFETY: the request takes an integer.
+        check(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    /// Sends its records to the buffer of another event on the same CPU.
+    pub fn writing_to(self, ring: &PerfRing) -> io::Result<Self> {
+        // SAFETY: the request takes an integer.
+        check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring.as_fd().as_raw_fd()) })?;
+        Ok(self)
     }
 
     /// For an event whose read format is `PERF_FORMAT_TOTAL_TIME_ENABLED`.

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use object::elf::PT_TLS;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -46,8 +45,6 @@ pub struct Frames {
     /// Sorted.
     functions: Vec<Function>,
     programs: Vec<u8>,
-    /// As in [`profiler_common::StackHint`].
-    pub goroutine_slot: i64,
 }
 
 impl Frames {
@@ -84,11 +81,6 @@ impl Frames {
             frames.programs.extend_from_slice(program);
         }
         frames.functions.sort_by_key(|function| function.entry);
-        // Go's object comes first on the linker's command line, and so does its thread-local word.
-        let storage = elf.segments.iter().find(|segment| segment.kind == PT_TLS);
-        let size = storage.and_then(|it| it.memory_size.checked_next_multiple_of(it.align.max(1)));
-        frames.goroutine_slot =
-            size.filter(|size| *size > 8).map_or(0, |size| (size as i64).wrapping_neg());
         frames
     }
 

@@ -21,12 +21,11 @@ pub struct Usage {
     head: u64,
     /// Addresses beyond the head, at least one in each window's worth.
     far: Vec<u64>,
-    pub(super) goroutine_slot: i64,
 }
 
 impl Usage {
     pub(super) fn new(sp: u64) -> Self {
-        Self { start: sp, last: sp, head: 0, far: Vec::new(), goroutine_slot: 0 }
+        Self { start: sp, last: sp, head: 0, far: Vec::new() }
     }
 
     /// Notes a caller's stack pointer.
@@ -75,7 +74,7 @@ impl Hints {
     ) -> Option<StackHint> {
         let is_full =
             self.by_thread.len() >= MAX_HINTS as usize && !self.by_thread.contains_key(&tid);
-        if is_full || (!is_partial && usage.goroutine_slot == 0) {
+        if is_full || !is_partial {
             return None;
         }
         let Learned { hint, next_window } = self.by_thread.entry(tid).or_default();
@@ -83,9 +82,7 @@ impl Hints {
         hint.head = hint
             .head
             .max(usage.head.saturating_mul(2).clamp(MIN_HEAD, MAX_HEAD).next_power_of_two());
-        if usage.goroutine_slot != 0 {
-            hint.goroutine_slot = usage.goroutine_slot;
-        }
+
         for address in usage
             .far
             .iter()

@@ -71,10 +71,6 @@ impl UnwindInfo {
             .or_else(|| self.tables.iter().find_map(|table| table.extent(address)))
     }
 
-    pub(super) fn goroutine_slot(&self) -> i64 {
-        self.go.goroutine_slot
-    }
-
     /// Returns the function's start, if known, and the action. If `after_call`, then `address` is
     /// the last byte of a call, since what follows a call may belong to another function.
     pub(super) fn action(

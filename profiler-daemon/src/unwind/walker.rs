@@ -53,6 +53,9 @@ pub struct Place<M> {
     pub address: u64,
     /// Where the function begins; `address` if that is unknown.
     pub entry: u64,
+    /// `address` as the process numbers it, and the frame's stack pointer.
+    pub ip: u64,
+    pub sp: u64,
 }
 
 pub struct Unwound<M> {
@@ -105,15 +108,22 @@ impl Unwinder {
         let mut ip = capture.registers.ip;
         let truncation = loop {
             let probe = ip.wrapping_sub(after_call.into());
+            let sp = registers.get(SP).unwrap_or(0);
             let step = match map.find(probe) {
                 Code::Pending => return None,
                 Code::Unmapped => break Some(Truncation::UnknownMapping),
                 Code::Unreadable { module, file_offset } => {
-                    places.push(Place { module, address: file_offset, entry: file_offset });
+                    places.push(Place {
+                        module,
+                        address: file_offset,
+                        entry: file_offset,
+                        ip: probe,
+                        sp,
+                    });
                     break Some(Truncation::BinaryUnreadable);
                 }
                 Code::Generated { module, start } => {
-                    places.push(Place { module, address: probe, entry: start });
+                    places.push(Place { module, address: probe, entry: start, ip: probe, sp });
                     follow_frame_pointer(&registers, capture, map)
                         .map(|it| it.map_or(Step::Lost, Step::Call))
                 }
@@ -122,10 +132,15 @@ impl Unwinder {
                         self.action(&info, address, after_call);
                     let entry = entry.unwrap_or(address).0;
                     // A trampoline is entered at its first byte, one past the probe.
-                    places.push(Place { module, address: address.0.max(entry), entry });
-                    if matches!(action, Action::Go(..)) {
-                        usage.goroutine_slot = info.goroutine_slot();
-                    }
+                    let skipped = entry.saturating_sub(address.0);
+                    places.push(Place {
+                        module,
+                        address: address.0 + skipped,
+                        entry,
+                        ip: probe.wrapping_add(skipped),
+                        sp,
+                    });
+
                     self.step(action, (&info, address), &registers, capture, map)
                 }
             };

@@ -5,10 +5,13 @@
 
 use profiler_common::Goroutine;
 
-use super::memory::user;
+use super::memory::{is_pointer, user};
 
-/// Where the current `g` is, relative to the thread pointer, in a program with no other TLS.
-const USUAL_SLOT: i64 = -8;
+/// The current `g` is the program's first thread-local variable. If it is the only one, it lies this
+/// far below the thread pointer.
+const ONLY_VARIABLE: u64 = 8;
+/// Otherwise the C library knows where: its table of thread-local blocks hangs off the thread pointer.
+const BLOCK_TABLE: u64 = 8;
 /// `g.m`, after the stack's bounds, two guards, the panic and the defer.
 const G_M: u64 = 48;
 /// `g.sched`, which begins with `sp` and `pc`.
@@ -21,20 +24,20 @@ const ROOT_FRAMES: u64 = 256;
 
 /// Fills in `goroutine`, and returns the end of the stack that `sp` is on if Go knows it, else 0.
 #[inline(always)]
-pub fn find_stacks(thread_pointer: u64, slot: i64, sp: u64, goroutine: &mut Goroutine) -> u64 {
+pub fn find_stacks(thread_pointer: u64, sp: u64, goroutine: &mut Goroutine) -> u64 {
     if thread_pointer == 0 {
         return 0;
     }
-    let slot = if slot == 0 { USUAL_SLOT } else { slot };
-    let g: u64 = user(thread_pointer.wrapping_add_signed(slot));
-    let m = owner(g);
-    if !is_pointer(m) {
+    let mut m = machine_at(thread_pointer.wrapping_sub(ONLY_VARIABLE));
+    if m == 0 {
+        let table: u64 = user(thread_pointer.wrapping_add(BLOCK_TABLE));
+        let [_, in_musl, in_glibc]: [u64; 3] = if is_pointer(table) { user(table) } else { [0; 3] };
+        m = machine_at(if is_pointer(in_musl) { in_musl } else { in_glibc });
+    }
+    if m == 0 {
         return 0;
     }
     let g0: u64 = user(m);
-    if owner(g0) != m {
-        return 0;
-    }
 
     let candidates: [u64; 4] = user(m + M_CURG_CANDIDATES);
     for candidate in candidates {
@@ -51,13 +54,14 @@ pub fn find_stacks(thread_pointer: u64, slot: i64, sp: u64, goroutine: &mut Goro
     if low <= sp && sp < high { high + ROOT_FRAMES } else { 0 }
 }
 
+/// The `m` of the `g` that a variable points to, or 0 if it is no such variable.
+#[inline(always)]
+fn machine_at(variable: u64) -> u64 {
+    let m = if is_pointer(variable) { owner(user(variable)) } else { 0 };
+    if is_pointer(m) && owner(user(m)) == m { m } else { 0 }
+}
+
 #[inline(always)]
 fn owner(g: u64) -> u64 {
     if is_pointer(g) { user(g + G_M) } else { 0 }
-}
-
-/// A failed read costs a page fault, so obvious non-pointers are not tried.
-#[inline(always)]
-fn is_pointer(value: u64) -> bool {
-    value >= 0x10000 && value >> 47 == 0 && value.is_multiple_of(8)
 }

@@ -50,3 +50,17 @@ pub fn opaque(value: u64) -> u64 {
     // SAFETY: the pointer is to a local.
     unsafe { (&raw const value).read_volatile() }
 }
+
+/// A failed read costs a page fault, so obvious non-pointers are not tried.
+#[inline(always)]
+pub fn is_pointer(value: u64) -> bool {
+    value >= 0x10000 && value >> 47 == 0 && value.is_multiple_of(8)
+}
+
+/// Fills the first `len` bytes of a buffer from the current process. `N` is a power of two.
+#[inline(always)]
+pub fn user_into<const N: usize>(buffer: &mut [u64; N], address: u64, len: u64) -> bool {
+    let len = opaque(len) & (size_of::<[u64; N]>() as u64 - 1);
+    // SAFETY: the mask keeps the length within the buffer.
+    unsafe { bpf_probe_read_user(buffer.as_mut_ptr().cast(), len as u32, address as *const _) == 0 }
+}

@@ -6,8 +6,8 @@ use aya_ebpf::{
     bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
     btf_maps::{ArrayOfMaps, RingBuf},
     helpers::generated::{
-        bpf_ringbuf_discard, bpf_ringbuf_output, bpf_ringbuf_query, bpf_ringbuf_reserve,
-        bpf_ringbuf_submit,
+        bpf_get_smp_processor_id, bpf_ringbuf_discard, bpf_ringbuf_output, bpf_ringbuf_query,
+        bpf_ringbuf_reserve, bpf_ringbuf_submit,
     },
     macros::btf_map,
 };
@@ -23,7 +23,9 @@ pub struct Ring(*mut c_void);
 
 impl Ring {
     #[inline(always)]
-    pub fn of_cpu(cpu: u32) -> Option<Self> {
+    pub fn of_this_cpu() -> Option<Self> {
+        // SAFETY: the helper takes no arguments.
+        let cpu = unsafe { bpf_get_smp_processor_id() };
         let ring = RINGS.get(cpu.checked_rem(setting!(ring_count))?)?;
         Some(Self(core::ptr::from_ref(ring).cast_mut().cast()))
     }

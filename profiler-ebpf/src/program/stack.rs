@@ -51,9 +51,13 @@ impl Plan {
         let thread_pointer = task.thread_pointer();
         let main_end = task.main_stack_end();
         sample.stack_end = nearest_above(sp, thread_pointer, main_end);
-        let slot = hint.map_or(0, |hint| hint.goroutine_slot);
-        let go_end = go::find_stacks(thread_pointer, slot, sp, &mut sample.goroutine);
-        let signal_end = task.signal_stack_end(sp);
+        let signal_stack = task.signal_stack();
+        // Every thread of a Go program has a signal stack, and few others do.
+        let go_end = match signal_stack {
+            0 => 0,
+            _ => go::find_stacks(thread_pointer, sp, &mut sample.goroutine),
+        };
+        let signal_end = task.signal_stack_end(signal_stack, sp);
         if signal_end != 0 {
             sample.stack_end = if sample.tid == sample.pid { main_end } else { thread_pointer };
         }
@@ -157,11 +161,11 @@ enum Progress {
 #[inline(always)]
 fn send_chunk<const CLASS: u64>(ring: &Ring, of: &Sample, address: u64, len: u64) -> Option<bool> {
     ring.write(size_of::<StackChunk>() + CLASS as usize, |record: *mut StackChunk| {
-        let (cpu, time) = (of.cpu, of.time);
+        let (lane, time) = (of.lane, of.time);
         let len = opaque(len);
         // SAFETY: the reservation is a header and `CLASS` bytes, and `len` is checked against it.
         unsafe {
-            record.write(StackChunk { kind: record_kind::STACK_CHUNK, cpu, time, address, len });
+            record.write(StackChunk { kind: record_kind::STACK_CHUNK, lane, time, address, len });
             len <= CLASS
                 && bpf_probe_read_user(record.add(1).cast(), len as u32, address as *const _) == 0
         }

@@ -7,7 +7,7 @@ use profiler_common::{Sample, sample_flag};
 
 use super::{
     memory::{kernel, kernel_into},
-    setting,
+    mix, setting,
 };
 
 const PF_KTHREAD: u32 = 0x0020_0000;
@@ -65,23 +65,30 @@ impl Task {
 
         // During `exec`, the registers are the old program's until `start_code` is set. The
         // workers of io_uring share a process's memory but have no instruction pointer.
-        let flags: u32 = kernel(self.address, setting!(offsets.task_flags));
-        if flags & PF_KTHREAD != 0
-            || self.mm == 0
-            || sample.registers.ip == 0
-            || kernel::<u64>(self.mm, setting!(offsets.mm_start_code)) == 0
-        {
+        let code: u64 = kernel(self.mm, setting!(offsets.mm_start_code));
+        (sample.code_start, sample.code_end) =
+            (code, kernel(self.mm, setting!(offsets.mm_end_code)));
+        sample.image = mix(mix(0, code), self.main_stack_end());
+        if self.is_kernel_thread() || sample.registers.ip == 0 || code == 0 {
             sample.flags |= sample_flag::NO_USER_STACK;
         }
 
         let cred: u64 = kernel(self.address, setting!(offsets.task_cred));
         sample.uid = kernel(cred, setting!(offsets.cred_uid));
+        let data_end: u64 = kernel(self.mm, setting!(offsets.mm_end_data));
+        let sizes = mix(mix(1, sample.code_end.wrapping_sub(code)), data_end.wrapping_sub(code));
+        sample.program = mix(sizes, sample.uid.into());
         let effective: u32 = kernel(cred, setting!(offsets.cred_euid));
         let saved: u32 = kernel(cred, setting!(offsets.cred_suid));
         if cred == 0 || effective != sample.uid || saved != sample.uid || !self.is_dumpable() {
             sample.flags |= sample_flag::PRIVATE;
         }
         (cred != 0).then_some(())
+    }
+
+    #[inline(always)]
+    pub fn is_kernel_thread(&self) -> bool {
+        kernel::<u32>(self.address, setting!(offsets.task_flags)) & PF_KTHREAD != 0
     }
 
     /// Where dumpability lives in the memory descriptor, a task that has exited counts as private.
@@ -111,10 +118,15 @@ impl Task {
         kernel(self.address, setting!(offsets.task_thread_pointer))
     }
 
+    /// The start of the alternate signal stack, or 0.
+    #[inline(always)]
+    pub fn signal_stack(&self) -> u64 {
+        kernel(self.address, setting!(offsets.task_altstack_start))
+    }
+
     /// The end of the alternate signal stack if `sp` is on it, else 0.
     #[inline(always)]
-    pub fn signal_stack_end(&self, sp: u64) -> u64 {
-        let start: u64 = kernel(self.address, setting!(offsets.task_altstack_start));
+    pub fn signal_stack_end(&self, start: u64, sp: u64) -> u64 {
         if start == 0 {
             return 0;
         }

@@ -85,12 +85,7 @@ fn record(scratch: &Scratch, arguments: &str) -> Recording {
             _ = sender.send((RecordedSample::new(capture, Vec::new()), regions));
         },
     );
-    let options = Options {
-        frequency: 199,
-        scope: Scope::Descendants,
-        rules: Default::default(),
-        tap: Some(tap),
-    };
+    let options = Options { tap: Some(tap), ..Options::new(199, Scope::Descendants) };
     let sampler = Sampler::start(options, Box::new(|_, _| None), Default::default()).unwrap();
     scratch.run(&format!("exec env -i DEPTH=1000 ./program {arguments}"));
     drop(sampler);

@@ -7,11 +7,16 @@ mod compare;
 mod debug_info;
 mod doctor;
 mod errors;
+mod events;
 mod exchange;
 mod history;
+mod jit;
 mod live;
 mod names;
+mod parallel;
 mod processes;
+mod python;
+mod rootless;
 mod sampling;
 mod service;
 mod stacks;
@@ -21,8 +26,17 @@ const SPLIT_PATH: &str = "_start;*;main;simulate;step;major_part";
 /// Builds `split.c` as `split`.
 const BUILD_SPLIT: &str = "gcc -O2 -g -fomit-frame-pointer $W/split.c -o split";
 
+static MACHINE: std::sync::RwLock<()> = std::sync::RwLock::new(());
+
 /// Runs a test's body in its own namespace, with a scratch folder.
 fn e2e(body: impl FnOnce(&profiler_tests::Scratch)) {
+    let _turn = MACHINE.read();
+    profiler_tests::isolated(|| body(&Default::default()));
+}
+
+/// For a test that needs the CPUs to itself: a thread that waits for one looks like imbalance.
+fn e2e_alone(body: impl FnOnce(&profiler_tests::Scratch)) {
+    let _turn = MACHINE.write();
     profiler_tests::isolated(|| body(&Default::default()));
 }
 

@@ -22,7 +22,7 @@ import "time"
 func callC() { C.c_entry() }
 
 func main() {
-	for began := time.Now(); time.Since(began) < 5*time.Second; {
+	for began := time.Now(); time.Since(began) < 2*time.Second; {
 		callC()
 	}
 }

@@ -8,7 +8,10 @@ mod write;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{read::read, write::write};
+pub use self::{
+    read::read,
+    write::{write, write_plain},
+};
 use crate::{
     profile::{FrameKind, Problem},
     time::Span,
@@ -38,4 +41,5 @@ struct MappingExtras {
     content_hash: String,
     built: Option<jiff::Timestamp>,
     problem: Option<Problem>,
+    is_interpreter: bool,
 }

@@ -11,11 +11,11 @@ use rustc_hash::FxHashMap;
 use super::{EXTRAS_PREFIX, Extras};
 use crate::{
     Profile,
-    formats::{FormatError, NO_STACK},
+    formats::{FormatError, NO_STACK, is_marker},
     names::is_mangled,
     profile::{
         CodeRange, FrameKind, Function, Labels, LabelsId, Line, Location, LocationId, Meta, Module,
-        ProfileBuilder, Sample, StackId, Truncation, Unit,
+        ProfileBuilder, Sample, StackId, Unit,
     },
     time::Span,
 };
@@ -185,7 +185,8 @@ impl Tables {
         let extra = extra.ok().and_then(|index| extras.mappings.get(index));
         if let Some(extra) = extra.filter(|extra| extra.path == path && extra.build_id == build_id)
         {
-            (module.kind, module.built) = (extra.kind, extra.built);
+            (module.kind, module.built, module.is_interpreter) =
+                (extra.kind, extra.built, extra.is_interpreter);
             module.content_hash.clone_from(&extra.content_hash);
             module.problem.clone_from(&extra.problem);
         }
@@ -247,7 +248,7 @@ impl Tables {
             if name.is_empty() || unnamed_entry.is_some() {
                 lines.clear();
             }
-            let id = if name == NO_STACK || Truncation::from_frame_name(name).is_some() {
+            let id = if is_marker(name) {
                 builder.marker(name)
             } else {
                 let (module, address) = (*module, location.address);

@@ -9,7 +9,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::{EXTRAS_PREFIX, Extras, MappingExtras};
 use crate::{
-    profile::{FrameKind, FunctionId, LabelsId, LocationId, ModuleId, StackId, Unit},
+    profile::{FrameKind, FunctionId, LabelsId, LocationId, ModuleId, StackId},
     query::View,
 };
 
@@ -36,14 +36,16 @@ fn id_in<T: std::hash::Hash + Eq>(set: &mut Set<T>, value: T) -> u64 {
 }
 
 pub fn write(view: &View) -> Vec<u8> {
+    let mut out = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    write_plain(view, &mut out);
+    out.finish().unwrap_or_default()
+}
+
+/// Without compression. `out` is memory, and cannot fail.
+pub fn write_plain(view: &View, out: &mut impl Write) {
     let (profile, meta) = (&view.profile, &view.profile.meta);
     let mut strings = Strings(Set::from_iter([String::new()]));
-    let mut out = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-    let unit = match meta.unit {
-        Unit::Nanoseconds => "nanoseconds",
-        Unit::Count => "count",
-        Unit::Bytes => "bytes",
-    };
+    let unit = meta.unit.name();
     let value_type = strings.value_type(&meta.event, unit);
     let mut sample_type = vec![value_type.clone()];
     if meta.event != "samples" && meta.counts_samples {
@@ -57,7 +59,7 @@ pub fn write(view: &View) -> Vec<u8> {
         *value += sample.value;
     }
     // A message is the concatenation of its fields, so samples are compressed as they are made.
-    // Writing to a `Vec` cannot fail.
+
     let mut locations: Set<LocationId> = Set::default();
     let mut labels: Vec<Option<Vec<proto::Label>>> = vec![None; profile.labels.len()];
     let mut buffer = Vec::new();
@@ -104,7 +106,6 @@ pub fn write(view: &View) -> Vec<u8> {
     rest.string_table = strings.0.into_iter().collect();
     _ = rest.encode(&mut buffer);
     _ = out.write_all(&buffer);
-    out.finish().unwrap_or_default()
 }
 
 /// Returns the modules in the order of their mapping IDs.
@@ -187,6 +188,7 @@ fn add_mappings(
                 content_hash: module.content_hash.clone(),
                 built: module.built,
                 problem: module.problem.clone(),
+                is_interpreter: module.is_interpreter,
             });
         }
     }

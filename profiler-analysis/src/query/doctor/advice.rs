@@ -44,7 +44,7 @@ pub(super) fn for_truncation(reason: Truncation, module: Option<&Module>) -> Adv
         Truncation::NoUnwindInfo if is_jit => (
             "no_unwind_info",
             "generated code keeps no frame pointer",
-            "start the runtime with frame pointers, such as Java's -XX:+PreserveFramePointer",
+            module.map_or("", runtime_flags),
         ),
         Truncation::NoUnwindInfo => (
             "no_unwind_info",
@@ -67,7 +67,7 @@ pub(super) fn for_truncation(reason: Truncation, module: Option<&Module>) -> Adv
         ),
         Truncation::TooDeep => (
             "too_deep",
-            "the stack is more than 4096 frames deep",
+            "the stack is more than 4096 frames deep, or 1024 of Python",
             "nothing is needed for self time; total time misses the outermost callers",
         ),
         Truncation::UnknownMapping => (
@@ -95,6 +95,29 @@ pub(super) fn for_truncation(reason: Truncation, module: Option<&Module>) -> Adv
     Advice::new(code, module, format!("stacks are cut short: {cause}"), remedy)
 }
 
+/// How a runtime is made to keep frame pointers and describe its code.
+fn runtime_flags(module: &Module) -> &'static str {
+    match module.path.as_str() {
+        "[java]" => {
+            "start java with -XX:+PreserveFramePointer, and once it is warm run `jcmd PID \
+             Compiler.perfmap`, or add -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit"
+        }
+        "[node]" => "start node with --perf-basic-prof --interpreted-frames-native-stack",
+        _ => "have its runtime keep frame pointers and write /tmp/perf-PID.map or a jitdump file",
+    }
+}
+
+pub(super) fn for_interpreter(module: &Module) -> Advice {
+    let cause = "Python's functions are missing: the interpreter was starting or ending, or was \
+                 recorded without eBPF";
+    Advice::new(
+        "no_interpreter_frames",
+        Some(module),
+        cause.into(),
+        "record as root, or ask the daemon",
+    )
+}
+
 pub(super) fn for_symbols(module: &Module, lacks_names: bool) -> Advice {
     let advice =
         |code: &str, cause: String, remedy: &str| Advice::new(code, Some(module), cause, remedy);
@@ -117,6 +140,12 @@ pub(super) fn for_symbols(module: &Module, lacks_names: bool) -> Advice {
                 "raise `symbols.memory_limit`, or rebuild it; -g1 gives lines and inlined \
                  functions at a fraction of the size",
             ),
+            ProblemKind::UnknownInterpreter => {
+                ("unknown_interpreter", "use a default build of CPython 3.10 to 3.14")
+            }
+            ProblemKind::CodeMapRefused => {
+                ("code_map_refused", "remove the file, and have the process itself write it anew")
+            }
             ProblemKind::KernelAddressesHidden => (
                 "kernel_addresses_hidden",
                 "set the sysctl kernel.kptr_restrict to 1, and give the profiler CAP_SYSLOG",
@@ -131,7 +160,7 @@ pub(super) fn for_symbols(module: &Module, lacks_names: bool) -> Advice {
         }
         FrameKind::Jit => {
             let cause = "this code was generated at run time, and no file describes it".into();
-            return advice("no_names", cause, "its callers show which part of the program ran it");
+            return advice("no_names", cause, runtime_flags(module));
         }
         _ => {}
     }

@@ -71,7 +71,8 @@ fn lacks_name(profile: &Profile, location: &Location) -> bool {
 }
 
 fn is_hidden(module: &Module) -> bool {
-    module.problem.as_ref().is_some_and(|it| it.kind == ProblemKind::KernelAddressesHidden)
+    let kinds = [ProblemKind::KernelAddressesHidden, ProblemKind::UnknownInterpreter];
+    module.problem.as_ref().is_some_and(|it| kinds.contains(&it.kind))
 }
 
 /// Callers without names are left out: nearly every stack has one, in a stripped C library.
@@ -151,7 +152,10 @@ pub fn doctor(view: &View, options: &Options) -> Diagnosis {
             sourceless.get(id).filter(|it| counts.lines == 0.0 || it.own * 20 > cost.own);
         let unnamed = unnamed.get(id);
         let affected = [unnamed, sourceless, Some(cost).filter(|_| module.problem.is_some())];
-        if let Some(value) = affected.iter().flatten().map(|cost| cost.total).max() {
+        // Unless it is asked for, an interpreter is only in the stacks that lack its language's frames.
+        if module.is_interpreter && !options.query.shaping.show_interpreter {
+            problems.push(advice::for_interpreter(module).affecting(summary.share(cost.total)));
+        } else if let Some(value) = affected.iter().flatten().map(|cost| cost.total).max() {
             let advice = advice::for_symbols(module, unnamed.is_some());
             problems.push(advice.affecting(summary.share(value)));
         }

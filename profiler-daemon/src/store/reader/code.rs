@@ -13,7 +13,11 @@ use crate::{
 
 /// Where the modules of a profile came from.
 #[derive(Default)]
-pub struct Origins(HashMap<(String, String), (ModuleInfo, Vec<Place>)>);
+pub struct Origins {
+    modules: HashMap<(String, String), (ModuleInfo, Vec<Place>)>,
+    /// The end of the last window that was read, in seconds since 1970.
+    pub reached: i64,
+}
 
 /// A segment, and a module's ID in it.
 type Place = (PathBuf, u32);
@@ -21,7 +25,7 @@ type Place = (PathBuf, u32);
 impl Origins {
     pub(super) fn note(&mut self, info: &ModuleInfo, segment: PathBuf, id: u32) {
         if let Some(hash) = info.content_hash {
-            self.0
+            self.modules
                 .entry((info.path.clone(), hex(&hash)))
                 .or_insert_with(|| (info.clone(), Vec::new()))
                 .1
@@ -36,7 +40,8 @@ impl Origins {
         symbolizer: &Symbolizer,
         deadline: Instant,
     ) -> Result<Vec<FunctionCode>, String> {
-        let Some((info, places)) = self.0.get(&(module.path.clone(), module.content_hash.clone()))
+        let Some((info, places)) =
+            self.modules.get(&(module.path.clone(), module.content_hash.clone()))
         else {
             return Ok(Vec::new());
         };

@@ -25,8 +25,13 @@ use super::{
     rollup::{self, TIERS},
     segment::{self, SegmentError},
     tables::{NameTables, Tables},
+    timestamp,
 };
-use crate::{symbolize::Symbolizer, sys::NANOS_PER_SECOND};
+use crate::{
+    event::Event,
+    symbolize::Symbolizer,
+    sys::{self, NANOS_PER_SECOND},
+};
 
 /// The most samples and stack frames in an answer, which then takes about 200 MiB.
 const MAX_SIZE: usize = 4_000_000;
@@ -73,6 +78,8 @@ struct Reading<'a> {
     /// The requested range, widened to whole windows, in seconds.
     reached: Range<i64>,
     size: usize,
+    /// The tier whose windows are the steps of a timeline.
+    step_tier: usize,
     origins: Origins,
 }
 
@@ -85,13 +92,16 @@ pub fn read(
     let Span { start, end } = request.range;
     let last = end.as_second() - i64::from(end.subsec_nanosecond() == 0);
     let seconds = rollup::start_of(0, start.as_second())..rollup::start_of(0, last) + TIERS[0];
+    let event =
+        request.selection.event.as_ref().and_then(|it| it.parse().ok()).unwrap_or(Event::CPU);
     let mut reading = Reading {
         request,
         builder: ProfileBuilder::default(),
-        meta: Meta::cpu(),
+        meta: Meta::new(event.name(), event.unit()),
         coverage: Vec::new(),
         reached: seconds.clone(),
         size: 0,
+        step_tier: rollup::tier_for_timeline(&seconds, sys::wall_nanos() / NANOS_PER_SECOND),
         origins: Origins::default(),
     };
     for path in folder.segments() {
@@ -106,7 +116,8 @@ pub fn read(
             }
         }
     }
-    let Reading { builder, mut meta, coverage, reached, origins, .. } = reading;
+    let Reading { builder, mut meta, coverage, reached, mut origins, .. } = reading;
+    origins.reached = reached.end;
     (meta.span, meta.gaps) = plan::covered(coverage, &in_nanos(&reached));
     Ok((builder.finish(meta).ok_or(ReadError::TooLarge)?, origins))
 }
@@ -126,10 +137,14 @@ impl Reading<'_> {
         let longest = TIERS.len() - 1;
         let nearby = rollup::start_of(longest, seconds.start)
             ..rollup::start_of(longest, seconds.end) + TIERS[longest];
+        let step = (request.detail == Detail::Timeline).then_some(self.step_tier);
         let windows = plan::choose(
             &rollup::rows(&transaction, nearby)?,
             seconds,
-            request.detail == Detail::Threads,
+            match step {
+                _ if request.detail == Detail::Threads || request.selection.tid.is_some() => 0,
+                step => step.map_or(i64::MAX, |tier| TIERS[tier]),
+            },
         );
         if windows.is_empty() {
             self.coverage.extend(coverage);
@@ -142,6 +157,11 @@ impl Reading<'_> {
         let mut lost_samples = 0_u64;
         for window in &windows {
             let (counts, lost) = segment::window(&transaction, window.id)?;
+            if let Some(tier) = step {
+                let start = rollup::start_of(tier, window.start);
+                let Range { start, end } = in_nanos(&(start..start + TIERS[tier]));
+                tally.begin_step(Span { start: timestamp(start), end: timestamp(end) });
+            }
             tally.add(&counts)?;
             lost_samples = lost_samples.saturating_add(lost);
             if self.size + tally.len() > MAX_SIZE {

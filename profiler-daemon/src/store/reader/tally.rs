@@ -1,7 +1,10 @@
 //! Adds up the windows of one segment, for the samples that a request may and wants to see.
 
 use indexmap::IndexSet;
-use profiler_analysis::profile::{Labels, ProcessStart};
+use profiler_analysis::{
+    profile::{Labels, ProcessStart},
+    time::Span,
+};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Detail, Request};
@@ -23,6 +26,8 @@ pub struct Tally<'a> {
     pub labels: IndexSet<Labels, FxBuildHasher>,
     /// By context and thread: the index in `labels`, or `None` if it is not selected.
     selected: FxHashMap<(u32, u32), Option<u32>>,
+    /// For a timeline, the step that is being added.
+    step: Option<Span>,
     /// The sums for the first labels, by stack. With [`Detail::Stacks`] there are no others.
     first: Vec<Sum>,
     others: FxHashMap<(u32, u32), Sum>,
@@ -44,6 +49,8 @@ fn labels(context: &Context, tid: u32) -> Labels {
         unit: path.and_then(cgroup::unit).map(String::from),
         cgroup: Some(path.unwrap_or("/").into()),
         container: path.and_then(cgroup::container).map(String::from),
+        team: context.team,
+        step: None,
         other: Vec::new(),
     }
 }
@@ -55,6 +62,7 @@ impl<'a> Tally<'a> {
             request,
             labels: IndexSet::default(),
             selected: FxHashMap::default(),
+            step: None,
             first: vec![(0, 0); tables.stacks.len()],
             others: FxHashMap::default(),
             period: None,
@@ -67,13 +75,13 @@ impl<'a> Tally<'a> {
 
     fn select(&mut self, id: u32, context: &Context, tid: u32) -> Option<u32> {
         let Request { selection, detail, only_user, .. } = *self.request;
-        let tid = if detail == Detail::Threads { tid } else { 0 };
+        let tid = if detail == Detail::Threads || selection.tid.is_some() { tid } else { 0 };
         *self.selected.entry((id, tid)).or_insert_with(|| {
             let is_visible = only_user.is_none_or(|user| context.uid == user && !context.private);
             let is_wanted =
                 is_visible && context.event == selection.event.as_deref().unwrap_or("cpu");
             let labels = is_wanted
-                .then(|| labels(context, tid))
+                .then(|| Labels { step: self.step, ..labels(context, tid) })
                 .filter(|labels| selection.matches(labels))?;
             self.period = i64::try_from(context.weight).ok();
             let is_merged = detail == Detail::Stacks && !self.labels.is_empty();
@@ -81,12 +89,21 @@ impl<'a> Tally<'a> {
         })
     }
 
+    /// What is added next is in this step of a timeline.
+    pub fn begin_step(&mut self, step: Span) {
+        if self.step.replace(step) != Some(step) {
+            self.selected.clear();
+        }
+    }
+
     pub fn add(&mut self, counts: &Counts) -> Result<(), SegmentError> {
         let missing = || SegmentError::damaged("a window refers to something that is missing");
         for (key, entries) in counts.runs() {
             let context = self.tables.contexts.get(key.context as usize).ok_or_else(missing)?;
             let Some(labels) = self.select(key.context, context, key.tid) else { continue };
-            for (stack, count) in entries {
+            // A timeline has no stacks.
+            let merged = self.step.map(|_| 0);
+            for (stack, count) in entries.map(|(stack, count)| (merged.unwrap_or(stack), count)) {
                 let first = self.first.get_mut(stack as usize).ok_or_else(missing)?;
                 let sum = if labels == 0 {
                     first

@@ -122,6 +122,7 @@ impl<'a> Translator<'a> {
                 content_hash: info.content_hash.map(|hash| hex(&hash)).unwrap_or_default(),
                 code: info.code,
                 built: info.modified.map(crate::store::timestamp),
+                is_interpreter: info.is_interpreter,
                 problem: info.problem.clone().or(self.names.problems[id].clone()),
             })
         })

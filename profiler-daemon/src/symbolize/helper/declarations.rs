@@ -18,6 +18,12 @@ pub struct Declaration {
     linkage_name: Option<String>,
 }
 
+impl Declaration {
+    pub fn name(self) -> Option<String> {
+        self.linkage_name.or(self.qualified_name)
+    }
+}
+
 /// A namespace, type, module or function, and the entries inside it.
 struct Scope {
     entry: UnitOffset,

@@ -20,6 +20,7 @@ const MAX_SECTION: u64 = 4 << 30;
 pub type Reader = EndianReader<LittleEndian, SharedBytes>;
 
 pub struct Dwarf {
+    pub sections: Arc<gimli::Dwarf<Reader>>,
     context: Context<Reader>,
     units: SplitUnits,
     declarations: Declarations,
@@ -78,8 +79,11 @@ impl Dwarf {
         let package = package
             .and_then(|it| DwarfPackage::load(sections(&it, true), whole(Vec::new().into())).ok());
         let units = SplitUnits { package, missing: None };
+        #[expect(clippy::arc_with_non_send_sync, reason = "addr2line takes an Arc")]
+        let sections = Arc::new(dwarf);
         Ok(Self {
-            context: Context::from_dwarf(dwarf)?,
+            context: Context::from_arc_dwarf(sections.clone())?,
+            sections,
             units,
             declarations: Declarations::default(),
         })

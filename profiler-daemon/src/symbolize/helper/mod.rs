@@ -9,6 +9,7 @@ mod dwarf;
 mod exports;
 mod plt;
 mod sandbox;
+mod search;
 mod session;
 
 use std::{
@@ -73,6 +74,10 @@ fn serve(memory_limit: u64) -> io::Result<()> {
                     &Reply::Code(code::read(session, &addresses, &find_unit)),
                     &[],
                 )?;
+            }
+            (Request::Find { session, name, reads_dwarf }, _) => {
+                let session = sessions.get(&session).ok_or(io::ErrorKind::InvalidInput)?;
+                protocol::send(&socket, &Reply::Found(session.find(&name, reads_dwarf)), &[])?;
             }
             (Request::Close { session }, _) => {
                 sessions.remove(&session);

@@ -15,14 +15,15 @@ use indexmap::IndexSet;
 use profiler_analysis::{
     code::x86_64,
     names::without_clone_suffix,
+    parallel::outlined_from,
     profile::{Function, FunctionId, Line, Problem, ProblemKind},
 };
 
-use super::{FindUnit, SourceFrame, dwarf::Dwarf, exports::Exports, plt::Stubs};
+use super::{FindUnit, SourceFrame, dwarf::Dwarf, exports::Exports, plt::Stubs, search};
 use crate::{
     binary::{ElfAddress, elf::Elf, load::Layout},
     golang::Located,
-    symbolize::protocol::{ALT_FILE_FD, Names, Role, Target},
+    symbolize::protocol::{ALT_FILE_FD, Found, Names, Role, Target},
     sys::{self, SharedBytes},
     unwind::UnwindInfo,
 };
@@ -215,6 +216,17 @@ impl Session {
         }
     }
 
+    pub fn find(&self, name: &str, reads_dwarf: bool) -> Found {
+        let mut found = Found::default();
+        for file in [&self.debug, &self.binary].into_iter().flatten() {
+            search::add_symbols(&file.bytes, name, &mut found);
+        }
+        if let Some(dwarf) = self.dwarf.as_ref().filter(|_| reads_dwarf) {
+            found.inlined_into = search::hosts(&dwarf.sections, name).unwrap_or_default();
+        }
+        found
+    }
+
     fn go_frames(&self, address: u64) -> Option<Vec<SourceFrame>> {
         let (go, binary) = (self.go.as_ref()?, self.binary.as_ref()?);
         let function = go
@@ -285,6 +297,14 @@ impl Session {
             outermost.name = exported.map_or(std::mem::take(&mut outermost.name), String::from);
         }
         self.join_parts(target.address, &mut frames);
+        // GCC does not say where an OpenMP body is declared, but its first instruction is there.
+        if let Some((body, dwarf)) = frames.last_mut().zip(self.dwarf.as_mut())
+            && body.start_line == 0
+            && outlined_from(&body.name).is_some()
+        {
+            let first = dwarf.frames(target.entry, find_unit).unwrap_or_default();
+            body.start_line = first.last().map_or(0, |it| it.line);
+        }
         frames
     }
 

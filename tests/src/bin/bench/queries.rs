@@ -10,6 +10,7 @@ use std::{
 
 use profiler_daemon::{
     config::Config,
+    random::Random,
     sample::{Sample, Task},
     sampler::{Options, Sampler, Scope},
     store::{Folder, History, Key},
@@ -28,8 +29,7 @@ const DAY: i64 = 24 * HOUR;
 fn record_stacks(scratch: &Scratch) -> Vec<Sample> {
     let _database = Database::start(scratch);
     let (sender, batches) = mpsc::channel();
-    let options =
-        Options { frequency: 997, scope: Scope::All, rules: Default::default(), tap: None };
+    let options = Options::new(997, Scope::All);
     let sampler = Sampler::start(
         options,
         Box::new(move |batch, _| sender.send(batch).ok().and(None)),
@@ -65,7 +65,7 @@ fn generate(scratch: &Scratch, mut recorded: Vec<Sample>) {
     let folder = Arc::new(Folder::open(&scratch.path("data")).unwrap());
     let mut history =
         History::open(folder, config.retention, "", time * NANOS_PER_SECOND, Arc::default());
-    let (mut keys, mut random) = (intern(&mut history, &symbolizer, &mut recorded), 1_u64);
+    let (mut keys, mut random) = (intern(&mut history, &symbolizer, &mut recorded), Random(1));
     let mut counts = vec![0_u32; keys.len()];
     while time < end {
         // Old time is written in the steps to which it would have been rolled up by now.
@@ -75,8 +75,7 @@ fn generate(scratch: &Scratch, mut recorded: Vec<Sample>) {
             _ => 10,
         };
         for _ in 0..step * FREQUENCY * i64::from(CPUS) {
-            random = random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-            counts[(((random >> 32) * keys.len() as u64) >> 32) as usize] += 1;
+            counts[random.below(keys.len() as u64) as usize] += 1;
         }
         for (key, count) in keys.iter().zip(&mut counts).filter(|(_, count)| **count > 0) {
             history.count(time * NANOS_PER_SECOND, *key, std::mem::take(count).into());

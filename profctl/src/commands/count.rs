@@ -1,0 +1,109 @@
+//! `profctl count`.
+
+use std::{
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use profiler_analysis::{
+    profile::{Meta, Unit},
+    query::{
+        Summary, View,
+        top::{self, Row},
+    },
+    time::Span,
+};
+use profiler_daemon::{
+    config::Symbols,
+    count::{Probes, Process, list},
+    kernel::support,
+};
+use serde::Serialize;
+
+use crate::{
+    cli::Count,
+    output::print,
+    progress::while_doing,
+    render,
+    waiting::{Signals, check_process, exit_watch},
+};
+
+/// The rate is judged over at least this long.
+const RATE_PERIOD: Duration = Duration::from_millis(100);
+
+#[derive(Serialize)]
+pub struct Counted {
+    #[serde(flatten)]
+    pub summary: Summary,
+    pub function: String,
+    pub module: String,
+    /// The callers, each with its calls as `self`.
+    pub rows: Vec<Row>,
+    pub inlined_into: Vec<String>,
+    /// Whether `--max-rate` ended it.
+    pub stopped_early: bool,
+}
+
+pub fn run(arguments: &Count) -> Result<ExitCode> {
+    let Count { name, pid, duration, max_rate, .. } = arguments;
+    check_process(*pid)?;
+    support::check_privileges()?;
+    let (process, target) = while_doing("reading the process's binaries", || {
+        let symbols = Symbols { debug_dirs: arguments.debug_dirs.clone(), ..Symbols::default() };
+        let process = Process::open(*pid, symbols)?;
+        let target = process.find(&name.function, name.module.as_deref())?;
+        anyhow::Ok((process, target))
+    })?;
+    let (signals, has_exited) = (Signals::catch()?, exit_watch(Some(*pid)));
+    let (probes, start) = (Probes::attach(*pid, &target)?, Timestamp::now());
+    log::warn!(
+        "each call of {} now costs the process microseconds; counting stops after {duration:?}, \
+         or above {max_rate} calls a second",
+        target.name
+    );
+    let (mut last, mut excess) = ((Instant::now(), 0), None);
+    signals.wait(Some(*duration), || {
+        if last.0.elapsed() >= RATE_PERIOD {
+            let total = probes.total();
+            let rate = (total - last.1) as f64 / last.0.elapsed().as_secs_f64();
+            (last, excess) =
+                ((Instant::now(), total), Some(rate).filter(|it| *it > *max_rate as f64));
+        }
+        excess.is_some() || has_exited()
+    });
+    let span = Some(Span { start, end: Timestamp::now() });
+    let calls = probes.detach();
+
+    let mut view =
+        View::whole(process.callers(&calls, Meta { span, ..Meta::new("calls", Unit::Count) })?);
+    let mut rows = top::top(&mut view, &top::Options::default(), &mut |_, _| Ok(Vec::new())).rows;
+    rows.retain(|row| row.own > 0.0);
+    let counted = Counted {
+        summary: view.summary,
+        function: target.name,
+        module: target.module,
+        rows,
+        inlined_into: target.inlined_into,
+        stopped_early: excess.is_some(),
+    };
+    print(&if arguments.output.json {
+        serde_json::to_string(&counted)? + "\n"
+    } else {
+        render::counted(&counted)
+    })?;
+    if !counted.inlined_into.is_empty() {
+        log::warn!(
+            "it is also inlined into {}, where there is no call to count",
+            list(counted.inlined_into)
+        );
+    }
+    if let Some(rate) = excess {
+        log::error!(
+            "stopped early, at {rate:.0} calls a second: the counts are exact for the time shown; \
+             raise --max-rate to accept the slowdown"
+        );
+    }
+    Ok(if excess.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}

@@ -1,0 +1,90 @@
+//! The page's questions, which are the command line's.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use hyper::header::{self, HeaderValue};
+use profiler_analysis::query::{
+    QueryError, Question,
+    annotate::{self, Annotation},
+};
+use profiler_daemon::server::{
+    ApiError,
+    http::{self, Answer, JSON},
+};
+use serde::Serialize;
+
+use crate::{commands, source::Source, sources::Sources};
+
+/// Lines of source that are shown on either side of a sampled one.
+const CONTEXT: u32 = 4;
+
+pub struct Answers {
+    pub source: Source,
+    pub sources: Sources,
+    pub has_base: bool,
+}
+
+#[derive(Serialize)]
+struct WithContext {
+    #[serde(flatten)]
+    annotation: Annotation,
+    /// By line, the text around the function's own sampled lines.
+    context: BTreeMap<u32, String>,
+}
+
+impl Answers {
+    pub fn answer(
+        &mut self,
+        command: &str,
+        params: &[(String, String)],
+    ) -> Result<Answer, ApiError> {
+        self.try_answer(command, params).map_err(|error| {
+            (error
+                .downcast::<ApiError>()
+                .or_else(|error| error.downcast::<QueryError>().map(ApiError::from)))
+            .unwrap_or_else(|error| ApiError::new("internal", format!("{error:#}")))
+        })
+    }
+
+    fn try_answer(&mut self, command: &str, params: &[(String, String)]) -> Result<Answer> {
+        if command == "source" {
+            let (name, has_history) = (self.source.describe(), self.source.is_live());
+            let about = serde_json::json!({"name": name, "has_history": has_history, "has_base": self.has_base});
+            return Ok(http::response(JSON, about.to_string()));
+        }
+        Ok(match Question::from_params(command, params)? {
+            Question::Annotate(options) => {
+                http::response(JSON, serde_json::to_vec(&self.annotate(options)?)?)
+            }
+            question @ (Question::Export(_) | Question::Pack(_)) => {
+                let mut response =
+                    http::response("application/octet-stream", self.source.ask(question)?.body);
+                response
+                    .headers_mut()
+                    .insert(header::CONTENT_DISPOSITION, HeaderValue::from_static("attachment"));
+                response
+            }
+            question => http::response(JSON, self.source.ask(question)?.body),
+        })
+    }
+
+    fn annotate(&mut self, options: annotate::Options) -> Result<WithContext> {
+        let (annotation, _) = commands::annotate::ask(&self.source, options, &mut self.sources)?;
+        let mut context = BTreeMap::new();
+        if let Some(first) = annotation.lines.first()
+            && let Ok(file) = self.sources.get(&first.file, annotation.built)
+        {
+            let text: Vec<&str> = file.text.lines().collect();
+            let own = annotation.lines.iter().filter(|it| it.depth == 0 && it.file == first.file);
+            for line in own.map(|it| it.line).chain([first.start_line]).filter(|line| *line > 0) {
+                let around = line.saturating_sub(CONTEXT).max(first.start_line.clamp(1, line))
+                    ..=line.saturating_add(CONTEXT);
+                context.extend(
+                    around.filter_map(|at| Some((at, (*text.get(at as usize - 1)?).into()))),
+                );
+            }
+        }
+        Ok(WithContext { annotation, context })
+    }
+}

@@ -1,0 +1,76 @@
+//! One `[[push]]` table of the configuration.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
+
+use serde::Deserialize;
+
+use super::protocol::Protocol;
+use crate::config::{Age, Url};
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Backend {
+    pub backend: Protocol,
+    #[serde(deserialize_with = "without_secrets")]
+    pub url: Url,
+    #[serde(default = "default_interval")]
+    pub interval: Age,
+    #[serde(default)]
+    pub labels: BTreeMap<LabelName, String>,
+    pub ca_file: Option<PathBuf>,
+    pub token_file: Option<PathBuf>,
+    /// With it, the token is the password of basic authentication.
+    pub username: Option<String>,
+    pub tenant: Option<HeaderText>,
+}
+
+fn default_interval() -> Age {
+    Age(Duration::from_secs(30))
+}
+
+/// The URL is shown to every user by `status`.
+fn without_secrets<'de, D: serde::Deserializer<'de>>(text: D) -> Result<Url, D::Error> {
+    let text = String::deserialize(text)?;
+    if text.contains(['@', '?', '#']) {
+        return Err(serde::de::Error::custom(
+            "the URL may have no credentials or parameters: use `username` and `token_file`",
+        ));
+    }
+    text.try_into().map_err(serde::de::Error::custom)
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "pushing to {} at {}", self.backend.name(), self.url.0)?;
+        self.tenant.iter().try_for_each(|tenant| write!(formatter, " for {}", tenant.0))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct LabelName(pub String);
+
+impl TryFrom<String> for LabelName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let is_valid = name.starts_with(|c: char| c.is_ascii_alphabetic())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '.'));
+        let refusal =
+            format!("{name:?} is not a label: use a letter, then letters, digits, _ or .");
+        is_valid.then_some(Self(name)).ok_or(refusal)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct HeaderText(pub String);
+
+impl TryFrom<String> for HeaderText {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_valid = !text.is_empty() && text.chars().all(|c| c.is_ascii_graphic());
+        is_valid.then_some(Self(text)).ok_or("it must be one word of printable ASCII")
+    }
+}

@@ -1,0 +1,210 @@
+//! Walks through history in order, and delivers each window. Times are seconds since 1970.
+
+use std::{
+    ops::Range,
+    sync::{PoisonError, mpsc},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use profiler_analysis::{
+    Profile,
+    query::{Detail, Selection},
+    time::Span,
+};
+
+use super::{Backend, PushStatus, cursor::Cursor, protocol::Verdict, series, transport};
+use crate::{engine, random::Random, store::ReadError, sys};
+
+/// History's shortest window.
+const GRAIN: i64 = 10;
+/// A sample may wait ten seconds for its binary.
+const SETTLED_AFTER: i64 = 11;
+const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
+const MAX_BACK_OFF: Duration = Duration::from_secs(60);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
+
+/// The daemon is stopping, or the backend is no longer configured.
+pub struct Stopped;
+
+pub struct Delivery {
+    backend: Backend,
+    /// Its place in the status.
+    index: usize,
+    engine: engine::Handle,
+    stopped: mpsc::Receiver<()>,
+    cursor: Cursor,
+    random: Random,
+}
+
+fn time(seconds: i64) -> Timestamp {
+    Timestamp::from_second(seconds).unwrap_or_default()
+}
+
+fn round_down(seconds: i64) -> i64 {
+    seconds - seconds.rem_euclid(GRAIN)
+}
+
+impl Delivery {
+    pub fn new(
+        backend: Backend,
+        index: usize,
+        engine: engine::Handle,
+        stopped: mpsc::Receiver<()>,
+    ) -> Self {
+        let (cursor, random) =
+            (Cursor::new(engine.folder().path(), &backend), Random(sys::wall_nanos() as u64));
+        Self { backend, index, engine, stopped, cursor, random }
+    }
+
+    pub fn run(mut self) -> Result<(), Stopped> {
+        let now = round_down(Timestamp::now().as_second());
+        let stored = self.cursor.load().unwrap_or_else(|error| {
+            log::warn!("{}: how far it got is unknown, so it begins now: {error}", self.backend);
+            None
+        });
+        let mut done = stored.map_or(now, |stored| stored.clamp(0, now));
+        let interval = round_down(self.backend.interval.0.as_secs().min(3600) as i64);
+        // Time in which the daemon did not run is crossed in growing strides.
+        let mut stride = interval;
+        loop {
+            self.advance(done)?;
+            let kept = self.wait_until_stored(done + interval)?;
+            if kept.start > done + GRAIN {
+                self.update(|status| status.expired_seconds += (kept.start - done) as u64)?;
+                done = round_down(kept.start);
+                continue;
+            }
+            let end = (done + stride).min(round_down(kept.end)).max(done + interval);
+            match self.read(done..end) {
+                Ok((profiles, _)) if profiles.iter().all(|it| it.meta.span.is_none()) => {
+                    (done, stride) = (end, stride.saturating_mul(2).min(86_400))
+                }
+                _ if end > done + interval => stride = interval,
+                Ok((profiles, reached)) => {
+                    self.deliver(profiles)?;
+                    (done, stride) = (reached, interval);
+                }
+                Err(error @ ReadError::TooLarge) => {
+                    self.skip(error.to_string())?;
+                    done = end;
+                }
+                Err(error) => {
+                    self.report(Some(&error.to_string()));
+                    self.sleep(MAX_BACK_OFF)?;
+                }
+            }
+        }
+    }
+
+    fn sleep(&self, duration: Duration) -> Result<(), Stopped> {
+        match self.stopped.recv_timeout(duration) {
+            Err(mpsc::RecvTimeoutError::Timeout) => Ok(()),
+            _ => Err(Stopped),
+        }
+    }
+
+    fn update(&self, change: impl FnOnce(&mut PushStatus)) -> Result<(), Stopped> {
+        let mut all = self.engine.health.pushes.lock().unwrap_or_else(PoisonError::into_inner);
+        self.sleep(Duration::ZERO)?;
+        all.get_mut(self.index).map(change).ok_or(Stopped)
+    }
+
+    fn report(&self, cause: Option<&str>) {
+        let problem = cause
+            .map(|it| format!("{} fails, and is tried again until it works: {it}", self.backend));
+        self.engine.health.report(&self.backend.to_string(), problem);
+    }
+
+    /// If this cannot be saved, a restart sends some windows a second time.
+    fn advance(&self, done: i64) -> Result<(), Stopped> {
+        _ = self.cursor.save(done);
+        self.update(|status| status.done_until = Some(time(done)))
+    }
+
+    /// Returns the settled part of history, once it reaches `end`.
+    fn wait_until_stored(&self, end: i64) -> Result<Range<i64>, Stopped> {
+        loop {
+            let age = Timestamp::now().as_second() - end;
+            if age < SETTLED_AFTER {
+                self.sleep(Duration::from_secs((SETTLED_AFTER - age).min(60) as u64))?;
+                continue;
+            } else if age < 120 {
+                self.engine.sync();
+            }
+            let status = self.engine.folder().status();
+            match status.start.zip(status.end) {
+                Some((first, last)) if last.as_second() >= end => {
+                    return Ok(first.as_second()..last.as_second().min(end + age - SETTLED_AFTER));
+                }
+                // The disk is full, and the samples wait in memory.
+                _ => self.sleep(Duration::from_secs(5))?,
+            }
+        }
+    }
+
+    /// A profile for each event, and their end: old history comes in longer windows.
+    fn read(&self, range: Range<i64>) -> Result<(Vec<Profile>, i64), ReadError> {
+        let (span, mut reached) =
+            (Span { start: time(range.start), end: time(range.end) }, range.end);
+        let profiles = self.engine.events.iter().map(|event| {
+            let selection = Selection { event: Some(event.to_string()), ..Selection::default() };
+            let (profile, origins) = self.engine.read(span, &selection, Detail::Processes, None)?;
+            reached = reached.max(origins.reached);
+            Ok(profile)
+        });
+        Ok((profiles.collect::<Result<_, _>>()?, reached))
+    }
+
+    fn deliver(&mut self, profiles: Vec<Profile>) -> Result<(), Stopped> {
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let requests = profiles.into_iter().flat_map(series::requests);
+        let bodies: Vec<_> =
+            requests.map(|it| self.backend.backend.body(&self.backend, &host, &it)).collect();
+        sys::release_free_memory();
+        let mut refusal = None;
+        for body in &bodies {
+            refusal = self.send(body)?.or(refusal);
+        }
+        match refusal {
+            Some(cause) => self.skip(cause),
+            // The cursor is saved next, even if the thread is being stopped.
+            None => {
+                Ok(_ =
+                    self.update(|status| status.delivered_windows += u64::from(!bodies.is_empty())))
+            }
+        }
+    }
+
+    fn skip(&self, cause: String) -> Result<(), Stopped> {
+        log::warn!("{}: a window was refused, and is skipped: {cause}", self.backend);
+        self.update(|it| {
+            (it.skipped_windows, it.last_refusal) = (it.skipped_windows + 1, Some(cause))
+        })
+    }
+
+    /// Tries until the backend accepts the request, or refuses it for good with the returned cause.
+    fn send(&mut self, body: &[u8]) -> Result<Option<String>, Stopped> {
+        let mut back_off = FIRST_BACK_OFF;
+        loop {
+            self.sleep(Duration::ZERO)?;
+            let (cause, asked) = match transport::send(&self.backend, body) {
+                (Verdict::Later(cause), asked) => (cause, asked.unwrap_or_default()),
+                (verdict, _) => {
+                    self.report(None);
+                    return Ok(if let Verdict::Never(cause) = verdict {
+                        Some(cause)
+                    } else {
+                        None
+                    });
+                }
+            };
+            self.update(|status| status.failed_requests += 1)?;
+            self.report(Some(&cause));
+            // The random part keeps a fleet from coming back all at once.
+            let jitter = Duration::from_millis(self.random.below(back_off.as_millis() as u64 / 2));
+            self.sleep(back_off.max(asked.min(MAX_RETRY_AFTER)) + jitter)?;
+            back_off = MAX_BACK_OFF.min(back_off * 2);
+        }
+    }
+}

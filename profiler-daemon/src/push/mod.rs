@@ -1,0 +1,66 @@
+//! Sends history to a fleet's backend. History is the spool: each backend has a thread of its own,
+//! which reads what was stored, so a slow or dead one holds up nothing else.
+
+mod backend;
+mod cursor;
+mod delivery;
+mod protocol;
+mod series;
+mod transport;
+
+use std::sync::{PoisonError, mpsc};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::{backend::Backend, transport::read_token};
+use crate::engine;
+
+/// The counts are since the daemon started, or the backends were last changed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PushStatus {
+    pub backend: String,
+    pub url: String,
+    /// Everything before this time has been delivered, skipped or deleted.
+    pub done_until: Option<Timestamp>,
+    pub delivered_windows: u64,
+    /// Refused for good, in whole or in part.
+    pub skipped_windows: u64,
+    /// The history that retention deleted before it could be delivered.
+    pub expired_seconds: u64,
+    pub failed_requests: u64,
+    pub last_refusal: Option<String>,
+}
+
+/// Dropping it stops the threads, each after the request that it is making.
+#[derive(Default)]
+pub struct Pushers {
+    backends: Vec<Backend>,
+    running: Vec<mpsc::Sender<()>>,
+}
+
+impl Pushers {
+    pub fn configure(&mut self, backends: &[Backend], engine: &engine::Handle) {
+        if self.backends == backends {
+            return;
+        }
+        self.running.clear();
+        self.backends.iter().for_each(|old| engine.health.report(&old.to_string(), None));
+        self.backends = backends.into();
+        let status = |it: &Backend| PushStatus {
+            backend: it.backend.name().into(),
+            url: it.url.0.clone(),
+            ..PushStatus::default()
+        };
+        *engine.health.pushes.lock().unwrap_or_else(PoisonError::into_inner) =
+            backends.iter().map(status).collect();
+        for (index, backend) in backends.iter().enumerate() {
+            let (stop, stopped) = mpsc::channel();
+            let delivery = delivery::Delivery::new(backend.clone(), index, engine.clone(), stopped);
+            match crate::threads::spawn_essential("push", move || _ = delivery.run()) {
+                Ok(_) => self.running.push(stop),
+                Err(error) => engine.health.report(&backend.to_string(), Some(error.to_string())),
+            }
+        }
+    }
+}

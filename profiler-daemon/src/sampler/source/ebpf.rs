@@ -1,0 +1,98 @@
+//! Samples from the eBPF program.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::Result;
+
+use super::{Counts, Drained, Inbox, KernelRequest, Source};
+use crate::{
+    event::Event,
+    kernel::{
+        cpus::Cpus,
+        program::{Filter, Program},
+    },
+    sampler::{Options, Scope},
+    sys,
+};
+
+/// The most bytes taken from a ring before they are unwound.
+const MAX_DRAIN: usize = 1 << 20;
+
+pub struct Ebpf {
+    program: Program,
+    cpus: Cpus,
+    events: Vec<Event>,
+}
+
+impl Ebpf {
+    /// Listens for process events at once.
+    pub fn open(options: &Options) -> Result<Self> {
+        let filter = match options.scope {
+            Scope::All => Filter::default(),
+            Scope::Process(only_pid) => Filter { only_pid, ..Filter::default() },
+            Scope::Descendants => Filter { started_after: sys::boot_nanos(), ..Filter::default() },
+        };
+        let program = Program::load(filter, options.frequency, &options.events)?;
+        let mut cpus = Cpus::default();
+        cpus.listen()?;
+        Ok(Self { program, cpus, events: options.events.clone() })
+    }
+}
+
+impl Source for Ebpf {
+    fn start(&mut self, frequency: u32) -> Result<bool> {
+        let has_new_cpu = self.cpus.listen()?;
+        self.program.sample_blocks(self.events.contains(&Event::OFF_CPU))?;
+        self.cpus.start_timers(self.program.fd(), &self.events, frequency)?;
+        Ok(has_new_cpu)
+    }
+
+    fn stop(&mut self) {
+        self.cpus.stop_timers();
+    }
+
+    fn fds(&self) -> Vec<BorrowedFd<'_>> {
+        self.program.rings.iter().map(AsFd::as_fd).chain(self.cpus.fds()).collect()
+    }
+
+    /// Samples are taken before events, so that every sample has all the events that precede it.
+    fn drain(&mut self, inbox: &mut Inbox) -> Drained {
+        let (mut has_records, mut until) = (false, None::<u64>);
+        for ring in &mut self.program.rings {
+            let mut drained = 0;
+            while let Some(record) = ring.next() {
+                let complete = inbox.samples.len();
+                inbox.receive(&record);
+                (drained, has_records) = (drained + record.len(), true);
+                if let Some(last) = inbox.samples.get(complete).filter(|_| drained > MAX_DRAIN) {
+                    until = Some(last.header.time.min(until.unwrap_or(u64::MAX)));
+                    break;
+                }
+            }
+        }
+        self.cpus.drain(&mut inbox.events);
+        match until {
+            Some(time) => Drained::Until(time),
+            None if has_records => Drained::Everything,
+            None => Drained::Nothing,
+        }
+    }
+
+    fn request(&mut self, request: KernelRequest) {
+        match request {
+            KernelRequest::Hint { tid, hint } => self.program.set_hint(tid, hint.as_ref()),
+            KernelRequest::Interpreter { key, layout } => {
+                self.program.set_interpreter(key, &layout)
+            }
+            KernelRequest::ResendCgroups => self.program.forget_processes(),
+            KernelRequest::ResendCode => self.program.forget_code(),
+            KernelRequest::Finish => _ = self.program.sample_blocks(false),
+        }
+    }
+
+    fn counts(&mut self) -> Counts {
+        self.program.flush_log();
+        let (taken, lost) = self.program.counts();
+        Counts { taken, lost, cpus: self.cpus.count() }
+    }
+}

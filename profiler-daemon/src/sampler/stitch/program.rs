@@ -1,0 +1,276 @@
+//! What is known of one parallel program's threads and regions. Times are the wall clock's.
+
+use std::{collections::VecDeque, rc::Rc};
+
+use profiler_analysis::{parallel::Joint, profile::Team};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::shape::{Level, Place, Shape};
+use crate::{
+    event::Event,
+    sample::{Frame, Sample, Task},
+    sys::NANOS_PER_SECOND,
+};
+
+const MAX_SIGHTINGS: usize = 4096;
+/// The most sightings that are searched on either side of a sample.
+const SEARCHED: usize = 256;
+const MAX_REGIONS: usize = 1024;
+const MAX_THREADS: usize = 4096;
+const MAX_SITES: usize = 16;
+/// Sleeping threads are looked at this often while an opener is missing, and else to count them.
+const LOOK_NANOS: i64 = NANOS_PER_SECOND / 5;
+const COUNT_NANOS: i64 = 60 * NANOS_PER_SECOND;
+
+/// An opener's stack at one moment.
+struct Sighting {
+    time: i64,
+    tid: u32,
+    /// Up to the last body, or the runtime's first frame. Empty in serial code.
+    frames: Rc<[Frame]>,
+    levels: Vec<Level>,
+}
+
+/// What is remembered of one body.
+struct Region {
+    /// The calls from which an opener was seen to reach it.
+    sites: Vec<Place>,
+    /// Its latest callers.
+    callers: Rc<[Frame]>,
+    /// Where the runtime's frames begin among them.
+    runtime: usize,
+}
+
+pub struct Program {
+    start_time: u64,
+    pub period: i64,
+    pub last_seen: i64,
+    /// In order of time.
+    sightings: VecDeque<Sighting>,
+    /// By body.
+    regions: FxHashMap<Place, Region>,
+    openers: FxHashSet<u32>,
+    /// Each with when it exited.
+    workers: FxHashMap<u32, i64>,
+    /// When a body was last sampled, and its callers up to the runtime's first frame.
+    last_work: Option<(i64, Rc<[Frame]>)>,
+    /// When the sleepers were last looked at, and how many threads there were.
+    last_look: Option<(i64, usize)>,
+    next_tick: i64,
+}
+
+impl Program {
+    pub fn new(sample: &Sample) -> Self {
+        let (sightings, regions, openers, workers) = Default::default();
+        Self {
+            start_time: sample.task.start_time,
+            period: NANOS_PER_SECOND / 100,
+            last_seen: sample.time,
+            sightings,
+            regions,
+            openers,
+            workers,
+            last_work: None,
+            last_look: None,
+            next_tick: 0,
+        }
+    }
+
+    pub fn is_of(&self, task: &Task) -> bool {
+        self.start_time == task.start_time
+    }
+
+    pub fn observe(&mut self, time: i64, tid: u32, frames: &[Frame], shape: &Shape) {
+        self.last_seen = time;
+        let has_room = self.workers.len() + self.openers.len() < MAX_THREADS;
+        if shape.is_worker() && has_room {
+            self.workers.entry(tid).or_insert(i64::MAX);
+        } else if !shape.levels.is_empty() && has_room {
+            self.openers.insert(tid);
+        }
+        if shape.is_truncated || shape.is_worker() || !self.openers.contains(&tid) {
+            return;
+        }
+        self.learn(frames, &shape.levels);
+        let len = shape.levels.last().map_or(0, |it| it.body.map_or(it.runtime + 1, |(at, _)| at));
+        let sighting =
+            Sighting { time, tid, frames: frames[..len].into(), levels: shape.levels.clone() };
+        self.sightings.insert(self.sightings.partition_point(|it| it.time <= time), sighting);
+        if self.sightings.len() > MAX_SIGHTINGS {
+            self.sightings.pop_front();
+        }
+    }
+
+    /// Notes which calls lead to which bodies.
+    fn learn(&mut self, frames: &[Frame], levels: &[Level]) {
+        for level in levels {
+            let Some((site, (at, body))) = level.site.zip(level.body) else { continue };
+            let sites = &mut self.remember(body, frames[..at].into(), level.runtime).sites;
+            if sites.len() < MAX_SITES && !sites.contains(&site) {
+                sites.push(site);
+            }
+        }
+    }
+
+    fn remember(&mut self, body: Place, callers: Rc<[Frame]>, runtime: usize) -> &mut Region {
+        if self.regions.len() >= MAX_REGIONS && !self.regions.contains_key(&body) {
+            self.regions.clear();
+        }
+        let sites = self.regions.remove(&body).map(|it| it.sites).unwrap_or_default();
+        self.regions.entry(body).or_insert(Region { sites, callers, runtime })
+    }
+
+    pub fn thread_exited(&mut self, tid: u32, time: i64) {
+        self.openers.remove(&tid);
+        self.workers.entry(tid).and_modify(|exited| *exited = time);
+    }
+
+    pub fn forget_before(&mut self, time: i64) {
+        self.sightings.drain(..self.sightings.partition_point(|it| it.time < time));
+        self.workers.retain(|_, exited| *exited >= time);
+    }
+
+    /// Whether some threads have never been sampled, or a worker works while no opener is seen.
+    pub fn wants_look(&mut self, time: i64, shape: &Shape, threads: usize) -> bool {
+        if shape.levels.first().is_none_or(|level| level.body.is_none()) {
+            return false;
+        }
+        let (since, counted) =
+            self.last_look.map_or((i64::MAX, 0), |(at, n)| ((time - at).abs(), n));
+        let has_strangers = threads > self.workers.len() + self.openers.len()
+            && (counted != threads || since > COUNT_NANOS);
+        let lacks_opener = self.sightings.back().is_none_or(|it| time - it.time > 2 * self.period);
+        let is_wanted =
+            since >= LOOK_NANOS && (has_strangers || (shape.is_worker() && lacks_opener));
+        if is_wanted {
+            self.last_look = Some((time, threads));
+        }
+        is_wanted
+    }
+
+    /// The nearest first.
+    fn sightings_around(&self, time: i64) -> impl Iterator<Item = &Sighting> {
+        let split = self.sightings.partition_point(|it| it.time <= time);
+        let mut before = self.sightings.range(..split).rev().take(SEARCHED).peekable();
+        let mut after = self.sightings.range(split..).take(SEARCHED).peekable();
+        std::iter::from_fn(move || match (before.peek(), after.peek()) {
+            (Some(early), Some(late)) if late.time - time < time - early.time => after.next(),
+            (Some(_), _) => before.next(),
+            (None, _) => after.next(),
+        })
+    }
+
+    /// The callers of a body, from the nearest opener that ran it or waited at one of its sites.
+    fn callers_by_body(&self, time: i64, body: Place) -> Option<(Rc<[Frame]>, usize)> {
+        let region = self.regions.get(&body).filter(|region| !region.sites.is_empty())?;
+        let from = |sighting: &Sighting| {
+            sighting.levels.iter().find_map(|level| match level.body {
+                Some((at, seen)) => {
+                    (seen == body).then(|| (sighting.frames[..at].into(), level.runtime))
+                }
+                None => level.site.filter(|site| region.sites.contains(site)).map(|_| {
+                    let parts =
+                        [&sighting.frames[..level.runtime], &region.callers[region.runtime..]];
+                    (parts.concat().into(), level.runtime)
+                }),
+            })
+        };
+        let nearest = self.sightings_around(time).find_map(from);
+        Some(nearest.unwrap_or_else(|| (region.callers.clone(), region.runtime)))
+    }
+
+    /// For a body that no opener was seen in: if only one thread opens regions, and it waits at a
+    /// site that no other body is known for, then this body is what it waits for.
+    fn callers_by_time(&mut self, time: i64, body: Place) -> Option<(Rc<[Frame]>, usize)> {
+        let reach = (2 * LOOK_NANOS).max(2 * self.period);
+        let near = || self.sightings_around(time).take_while(|it| (it.time - time).abs() <= reach);
+        let is_taken = |site: Place| self.regions.values().any(|it| it.sites.contains(&site));
+        let is_evidence = |sighting: &&Sighting| {
+            let is_simultaneous = (sighting.time - time).abs() <= self.period / 2;
+            sighting.levels.first().is_some_and(|level| match level.body {
+                Some(_) => is_simultaneous,
+                None => is_simultaneous || !level.site.is_some_and(is_taken),
+            })
+        };
+        let found = near().find(is_evidence);
+        let found =
+            found.filter(|found| near().all(|it| it.tid == found.tid || it.levels.is_empty()));
+        if let Some((frames, runtime)) = found.map(|it| (it.frames.clone(), it.levels[0].runtime)) {
+            self.remember(body, frames[..=runtime].into(), runtime);
+        }
+        self.regions.get(&body).map(|region| (region.callers.clone(), region.runtime))
+    }
+
+    /// A worker with no body waits for the region that is open, or else idles after the last one.
+    fn callers_of_waiting(&self, time: i64) -> Option<(Rc<[Frame]>, Joint)> {
+        let callers = |it: &Sighting| Some(it.frames[..=it.levels.first()?.runtime].into());
+        let is_now = |then: i64| (then - time).abs() <= self.period * 3 / 2;
+        let opener = self.sightings_around(time).next().filter(|it| is_now(it.time));
+        if let Some(callers) = opener.and_then(callers) {
+            return Some((callers, Joint::InRegion));
+        }
+        Some(match self.last_work.clone() {
+            Some((then, callers)) if opener.is_none() && is_now(then) => (callers, Joint::InRegion),
+            Some((_, callers)) => (callers, Joint::BetweenRegions),
+            None => (self.sightings_around(time).find_map(callers)?, Joint::BetweenRegions),
+        })
+    }
+
+    /// Stitches a worker's sample. One sample of each tick in a region is marked with the team:
+    /// together, those measure the region's wall time.
+    pub fn finish(
+        &mut self,
+        sample: &mut Sample,
+        shape: &Shape,
+        cpus: u32,
+        joint_frame: impl Fn(Joint) -> Frame,
+    ) {
+        let (time, Some(level)) = (sample.time, shape.levels.first()) else { return };
+        let found = match (shape.is_worker(), level.body) {
+            (false, body) => {
+                if body.is_some() {
+                    self.last_work = Some((time, sample.frames[..=level.runtime].into()));
+                }
+                None
+            }
+            (true, None) => self.callers_of_waiting(time),
+            (true, Some((_, body))) => {
+                let found =
+                    self.callers_by_body(time, body).or_else(|| self.callers_by_time(time, body));
+                self.last_work = found.as_ref().map(|(it, runtime)| (time, it[..=*runtime].into()));
+                found.map(|(callers, _)| (callers, Joint::InRegion))
+            }
+        };
+        let is_in_region = match &found {
+            Some((_, joint)) => *joint == Joint::InRegion,
+            None => !shape.is_worker() || level.body.is_some(),
+        };
+        if let Some((callers, joint)) = found {
+            sample.frames.splice(..0, callers.iter().cloned().chain([joint_frame(joint)]));
+            self.learn_nested(&sample.frames, shape, callers.len() + 1);
+        }
+        if is_in_region
+            && sample.event == Event::CPU
+            && (self.next_tick - time - 1).cast_unsigned() > 2 * self.period as u64
+        {
+            let is_in_step = (time - self.next_tick).cast_unsigned() < self.period as u64;
+            let next = if is_in_step { self.next_tick + self.period } else { time };
+            self.next_tick = next.max(time + self.period / 2);
+            let workers = self.workers.values().filter(|exited| **exited >= time).count();
+            sample.team = Some(Team { threads: workers as u32 + 1, cpus });
+        }
+    }
+
+    /// A worker that opens a region of its own, or runs a task, tells the callers of that body.
+    /// Only one such step is followed, or tasks that run each other would grow stacks without end.
+    fn learn_nested(&mut self, stitched: &[Frame], shape: &Shape, added: usize) {
+        let Some(Level { runtime, body: Some((at, body)), .. }) = shape.levels.get(1) else {
+            return;
+        };
+        let joints =
+            stitched.iter().filter(|it| Joint::from_frame_name(&it.module.info.path).is_some());
+        if joints.count() == 1 && self.regions.get(body).is_none_or(|it| it.sites.is_empty()) {
+            self.remember(*body, stitched[..added + at].into(), added + runtime);
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Where a stack passes through a parallel runtime.
+
+use std::sync::Arc;
+
+use profiler_analysis::{parallel::Part, profile::FrameKind};
+
+use crate::sample::{Frame, Module};
+
+/// A function or a call, within one process.
+pub type Place = (usize, u64);
+
+/// One run of the runtime's frames. Each number is an index into the stack.
+#[derive(Clone, Copy)]
+pub struct Level {
+    pub runtime: usize,
+    /// The call from the user's code. A worker's first level has none.
+    pub site: Option<Place>,
+    /// The user's function that the runtime calls, unless it is waiting.
+    pub body: Option<(usize, Place)>,
+}
+
+#[derive(Default)]
+pub struct Shape {
+    /// Outermost first. Empty if the stack is truncated, as it then proves nothing.
+    pub levels: Vec<Level>,
+    pub is_truncated: bool,
+}
+
+impl Shape {
+    pub fn of(frames: &[Frame], is_main_thread: bool) -> Self {
+        if frames.first().is_none_or(|root| root.module.info.kind == FrameKind::Marker) {
+            return Self { levels: Vec::new(), is_truncated: true };
+        }
+        let id = |module: &Arc<Module>| Arc::as_ptr(module).addr();
+        let (mut levels, mut caller) = (Vec::<Level>::new(), None::<&Frame>);
+        for (index, frame) in frames.iter().enumerate() {
+            let waiting = levels.last_mut().filter(|level| level.body.is_none());
+            match (frame.module.part, waiting) {
+                (Part::Runtime, None) if caller.is_some() || !is_main_thread => {
+                    let site = caller.map(|it| (id(&it.module), it.address));
+                    levels.push(Level { runtime: index, site, body: None });
+                }
+                (Part::User, waiting) => {
+                    caller = Some(frame);
+                    if let Some(level) = waiting {
+                        level.body = Some((index, (id(&frame.module), frame.entry)));
+                    }
+                }
+                _ => {}
+            }
+        }
+        Self { levels, is_truncated: false }
+    }
+
+    /// Whether the runtime made the thread.
+    pub fn is_worker(&self) -> bool {
+        self.levels.first().is_some_and(|level| level.site.is_none())
+    }
+}

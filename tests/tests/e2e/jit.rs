@@ -1,0 +1,80 @@
+//! Generated code, named by perf maps and jitdump files.
+
+use profiler_tests::{Daemon, Run, Scratch, eventually};
+
+use crate::{e2e, number};
+
+const BUILD: &str = "gcc -O2 -g $W/jit/generate.c -o generate";
+
+/// The maps are in `/tmp`, where other tests' processes have the same PIDs.
+fn own_tmp(scratch: &Scratch) {
+    scratch.run("mount -t tmpfs none /mnt; mkdir -p /mnt/$(basename $PWD); mount --bind . /mnt/$(basename $PWD); mount --rbind /mnt /tmp");
+}
+
+#[test]
+fn the_newest_entry_wins_in_both_formats_and_in_a_container() {
+    e2e(|scratch| {
+        own_tmp(scratch);
+        scratch.run(BUILD);
+        for command in [
+            "unshare --mount --pid --fork sh -c 'mount -t tmpfs none /tmp; exec ./generate'",
+            "./generate dump",
+        ] {
+            let stacks = scratch.record(command);
+            stacks
+                .assert_whole(99.0)
+                .assert_has("_start;*;main;first;callee", 20.0)
+                .assert_has("_start;*;main;second;callee", 45.0);
+        }
+    });
+}
+
+#[test]
+fn a_map_of_another_user_is_refused() {
+    e2e(|scratch| {
+        own_tmp(scratch);
+        scratch.run(BUILD);
+        scratch
+            .record("env MAP_OWNER=4001 ./generate")
+            .assert_lacks("first")
+            .assert_has("main;[jit]+*;callee", 90.0);
+        assert!(scratch.profctl("doctor --input out.pb").text().contains("belongs to user 4001"));
+    });
+}
+
+#[test]
+fn node() {
+    e2e(|scratch| {
+        own_tmp(scratch);
+        for flag in ["--perf-basic-prof", "--perf-prof"] {
+            let stacks = scratch.record(&format!(
+                "node {flag} --interpreted-frames-native-stack --no-turbo-inlining $W/jit/hot.js"
+            ));
+            stacks.assert_whole(95.0).assert_has("main;*;outer;middle;hot", 80.0);
+        }
+        scratch.record("node $W/jit/hot.js");
+        assert!(scratch.profctl("doctor --input out.pb").text().contains("--perf-basic-prof"));
+    });
+}
+
+#[test]
+fn java_whose_map_comes_after_the_samples() {
+    e2e(|scratch| {
+        own_tmp(scratch);
+        scratch.run("javac -d . $W/jit/Hot.java");
+        let java = scratch.exec("java -XX:+PreserveFramePointer -XX:-Inline Hot").start();
+        eventually("it is warm", || scratch.path("ready").exists());
+        let (_daemon, pid) = (Daemon::start(scratch, "frequency = 499"), java.pid());
+        eventually("there are enough samples", || {
+            number(&scratch.json("status")["samples"]) > 500.0
+        });
+        let advice = scratch.profctl(&format!("doctor --pid {pid}")).text();
+        assert!(
+            advice.contains("-XX:+PreserveFramePointer") && advice.contains("Compiler.perfmap"),
+            "{advice}"
+        );
+        scratch.run(&format!("jcmd {pid} Compiler.perfmap"));
+        let stacks = scratch.stacks(&format!("--pid {pid}"));
+        stacks.assert_whole(99.0).assert_has("JavaMain;*;Hot.outer;Hot.middle;Hot.spin", 90.0);
+    });
+}

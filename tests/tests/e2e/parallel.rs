@@ -1,0 +1,184 @@
+//! Workers of OpenMP and TBB lead back to the code that started them.
+
+use profiler_tests::{Daemon, Run, Scratch, Stacks, row};
+use serde_json::Value;
+
+use crate::{e2e, e2e_alone, number};
+
+const BUILD: &str = "gcc -O2 -g -fopenmp $W/parallel/omp.c -o program";
+const TWO_THREADS: &str = "env OMP_NUM_THREADS=2";
+const RELAX: &str = "relax [omp omp.c:9]";
+
+/// One loop is reached from two callers in the ratio 3:1.
+#[track_caller]
+fn assert_grids(stacks: &Stacks, body: &str) {
+    let [main, fine, coarse] = ["main", "fine_grid", "coarse_grid"].map(|it| stacks.percent(it));
+    eprintln!("{main:.1}% under main: {fine:.1}% fine, {coarse:.1}% coarse");
+    assert!(main >= 95.0 && (fine - 75.0).abs() <= 5.0 && (coarse - 25.0).abs() <= 5.0, "{stacks}");
+    stacks.assert_has(&format!("main;*;fine_grid;*;[stitched];{body}"), 10.0);
+}
+
+fn grids(build: &str, arguments: &str, body: &str, region: &str) {
+    e2e_alone(|scratch| {
+        scratch.run(&format!("{build} -O2 -g -o program"));
+        assert_grids(
+            &scratch.record(&format!("{TWO_THREADS} WORK_SECONDS=3 ./program {arguments}")),
+            body,
+        );
+        let regions = scratch.json("regions --input out.pb");
+        let first = &regions["rows"][0];
+        assert!(first["name"] == region && first["callers"][0]["name"] == "fine_grid", "{regions}");
+    });
+}
+
+#[test]
+fn libgomp_in_c() {
+    grids("gcc -fopenmp $W/parallel/omp.c", "grids 2000", RELAX, RELAX);
+}
+
+#[test]
+fn libgomp_in_cpp() {
+    let body = "solver::relax [omp grids.cpp:13]";
+    grids("g++ -fopenmp $W/parallel/grids.cpp", "", body, body);
+}
+
+#[test]
+fn libgomp_in_fortran() {
+    let body = "solver::relax [omp grids.f90:8]";
+    grids("gfortran -fopenmp -fno-inline $W/parallel/grids.f90", "", body, body);
+}
+
+#[test]
+fn llvms_libomp() {
+    grids("clang -fopenmp $W/parallel/omp.c", "grids 2000", RELAX, RELAX);
+}
+
+#[test]
+fn intels_libiomp5() {
+    let build = "clang -fopenmp=libiomp5 -L$T/pypi/lib -Wl,-rpath,$T/pypi/lib $W/parallel/omp.c";
+    grids(build, "grids 2000", RELAX, RELAX);
+}
+
+#[test]
+fn onetbb() {
+    grids(
+        "g++ -DTBB $W/parallel/grids.cpp -Wl,--no-as-needed -ltbb",
+        "",
+        "tbb::*",
+        "solver::relax",
+    );
+}
+
+#[test]
+fn regions_shorter_than_a_period_and_the_raw_stacks() {
+    e2e_alone(|scratch| {
+        scratch.run(BUILD);
+        let stitched = scratch.record(&format!("{TWO_THREADS} WORK_SECONDS=3 ./program grids 20"));
+        assert_grids(&stitched, RELAX);
+        let raw = scratch.stacks("--input out.pb --no-stitch");
+        raw.assert_lacks("[stitched*").assert_has(&format!("start_thread;libgomp*;{RELAX}"), 25.0);
+        assert!(raw.total() == stitched.total() && raw.percent("main") < 70.0, "{raw}");
+
+        // A pack keeps both, and the tree has the body once under each caller.
+        scratch.run("profctl pack --input out.pb --output out.pack");
+        assert_eq!(scratch.stacks("--input out.pack --no-stitch").0, raw.0);
+        let tree = scratch.profctl("tree --input out.pack").text();
+        assert_eq!(tree.matches(&format!("{RELAX} (stitched)")).count(), 2, "{tree}");
+        assert!(scratch.profctl("annotate omp.c:9 --input out.pack").text().contains("SPIN("));
+    });
+}
+
+fn lopsided(scratch: &Scratch, policy: &str, worker: u32) -> Value {
+    scratch.record(&format!(
+        "{TWO_THREADS} OMP_WAIT_POLICY={policy} WORK_SECONDS=1.5 ./program lopsided {worker}"
+    ));
+    let region = row(&scratch.json("regions --input out.pb"), "lopsided [omp omp.c:28]").clone();
+    let [useful, wall, gain] = ["useful", "wall", "gain"].map(|it| number(&region[it]));
+    eprintln!(
+        "{policy}, thread {worker}: {useful:.2} s useful, {wall:.2} s wall, {gain:.2} s gain"
+    );
+    assert!(
+        region["threads"] == 2
+            && (wall / useful - 1.0).abs() < 0.15
+            && (gain / wall - 0.5).abs() < 0.08,
+        "{region}"
+    );
+    assert_eq!(
+        (&region["callers"][0]["name"], &region["line"]),
+        (&"main".into(), &28.into()),
+        "{region}"
+    );
+    region
+}
+
+#[test]
+fn one_thread_does_all_the_work() {
+    e2e_alone(|scratch| {
+        for compiler in ["gcc", "clang"] {
+            scratch.run(&BUILD.replace("gcc", compiler));
+            for (policy, worker) in [("active", 0), ("passive", 0), ("passive", 1)] {
+                let region = lopsided(scratch, policy, worker);
+                let spinning = number(&region["spinning"]) / number(&region["useful"]);
+                assert!(
+                    if policy == "active" { spinning > 0.6 } else { spinning < 0.05 },
+                    "{region}"
+                );
+                scratch.stacks("--input out.pb").assert_has("main;lopsided", 95.0);
+            }
+        }
+    });
+}
+
+#[test]
+fn serial_time_and_the_spinning_beside_it() {
+    e2e_alone(|scratch| {
+        scratch.run(BUILD);
+        let stacks = scratch.record(&format!(
+            "{TWO_THREADS} OMP_WAIT_POLICY=active WORK_SECONDS=3 ./program phases"
+        ));
+        let regions = scratch.json("regions --input out.pb");
+        let (region, serial) = (row(&regions, RELAX), number(&regions["serial"]));
+        assert!((serial - stacks.with("main;serial") as f64 / 997.0).abs() < 0.1, "{regions}");
+        assert!(
+            number(&region["idle_spinning"]) > serial / 2.0
+                && number(&region["imbalance_percent"]) < 25.0,
+            "{regions}"
+        );
+        let parts = number(&region["total"]) + serial + number(&regions["unattributed"]);
+        assert!((parts - number(&regions["total"])).abs() < 1e-6, "{regions}");
+    });
+}
+
+#[test]
+fn nested_regions_and_tasks() {
+    e2e(|scratch| {
+        scratch.run(BUILD);
+        for mode in ["nested", "tasks"] {
+            scratch
+                .record(&format!("{TWO_THREADS} ./program {mode}"))
+                .assert_has(&format!("main;{mode}"), 95.0);
+            assert_eq!(scratch.json("regions --input out.pb")["rows"][0]["function"], mode);
+        }
+    });
+}
+
+#[test]
+fn many_ranks_in_history_merged_or_compared() {
+    e2e(|scratch| {
+        scratch.run(BUILD);
+        let _daemon = Daemon::start(scratch, "frequency = 997");
+        scratch.run(&format!("for rank in $(seq 112); do {TWO_THREADS} OMP_WAIT_POLICY=passive WORK_SECONDS=0.03 ./program grids 200 & done; wait"));
+        let merged = row(&scratch.json("regions"), RELAX).clone();
+        let compared = scratch.json("regions --by process");
+        let rows: Vec<_> =
+            compared["rows"].as_array().unwrap().iter().filter(|it| it["name"] == RELAX).collect();
+        assert!(merged["processes"] == rows.len() && rows.len() >= 110, "{merged}");
+        assert!(
+            (rows.iter().map(|it| number(&it["useful"])).sum::<f64>() - number(&merged["useful"]))
+                .abs()
+                < 1e-6
+        );
+        scratch.stacks("--focus omp.c").assert_has("main;*;relax", 95.0);
+        assert!(scratch.profctl("regions").text().contains("fine_grid"));
+    });
+}

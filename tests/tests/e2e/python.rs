@@ -1,0 +1,177 @@
+//! Python's frames, among native ones.
+
+use profiler_tests::{Daemon, Run, Scratch, Stacks, eventually, row};
+
+use crate::{e2e, number};
+
+const DEBIAN: &str = "/usr/bin/python3";
+const CASES: &str = "$W/python/cases.py";
+
+/// The samples in which the program proper runs, and not the interpreter's start or its imports.
+#[track_caller]
+fn record(scratch: &Scratch, python: &str, case: &str) -> Stacks {
+    let stacks = scratch.record(&format!("env WORK_SECONDS=0.5 {python} {CASES} {case}"));
+    stacks.assert_whole(99.0);
+    // Code objects of 3.10 have no qualified name.
+    let plain = |name: &String| {
+        name.rsplit_once('.')
+            .filter(|(class, _)| *class == "Solver")
+            .map_or(name.clone(), |it| it.1.into())
+    };
+    let stacks =
+        stacks.0.into_iter().map(|(frames, count)| (frames.iter().map(plain).collect(), count));
+    Stacks(stacks.collect()).only(|frames| {
+        frames.iter().any(|it| ["major", "minor", "compress"].contains(&it.as_str()))
+    })
+}
+
+fn every_case(python: &str) {
+    e2e(|scratch| {
+        scratch.run("gcc -O2 -g -shared -fPIC $W/python/visit.c -o visit.so");
+        let deep = record(scratch, python, "deep");
+        deep.assert_path("deep;descend;*;descend;split;repeat;step;major", 55.0);
+        assert_eq!(
+            deep.count(|frames| frames.iter().filter(|it| *it == "descend").count() != 500),
+            0
+        );
+        assert!(deep.total() > 400, "{deep}");
+        let line = &scratch.json("top --by line --input out.pb")["rows"][0];
+        assert!(line["name"] == "cases.py:23" && line["kind"] == "interpreted", "{line}");
+
+        record(scratch, python, "through_c")
+            .assert_path("through_c;repeat;*;ffi_call;*;visit;*;callback;minor", 99.0);
+        let threads = record(scratch, python, "threads");
+        threads
+            .assert_has("compress;repeat;*;deflate", 30.0)
+            .assert_path("split;repeat;step;major", 20.0);
+        let coroutines = record(scratch, python, "coroutines");
+        coroutines
+            .assert_path("coroutines;*;outer;inner;major", 55.0)
+            .assert_path("outer;relay;produce;minor", 15.0);
+        record(scratch, python, "churn")
+            .assert_path("größe_a;major", 55.0)
+            .assert_path("größe_b;minor", 15.0);
+    });
+}
+
+#[test]
+fn debians_stripped_and_static_3_11() {
+    every_case(DEBIAN);
+}
+
+#[test]
+fn version_3_10() {
+    every_case("$T/python3.10/bin/python3");
+}
+
+#[test]
+fn version_3_12() {
+    every_case("$T/python3.12/bin/python3");
+}
+
+#[test]
+fn version_3_13() {
+    every_case("$T/python3.13/bin/python3");
+}
+
+#[test]
+fn version_3_14() {
+    every_case("$T/python3.14/bin/python3");
+}
+
+#[test]
+fn a_shared_library_a_virtual_environment_and_forked_workers() {
+    e2e(|scratch| {
+        scratch.run(&format!("gcc -DEMBED $W/python/visit.c -l:libpython3.11.so.1 -o shared; {DEBIAN} -m venv --without-pip env"));
+        for python in ["env PYTHONHOME=/usr ./shared", "env/bin/python"] {
+            let stacks = record(scratch, python, "forked");
+            stacks.assert_path("forked;step;major", 55.0);
+            let all = scratch.stacks("--input out.pb");
+            assert!(stacks.total() * 2 > all.total(), "{all}");
+        }
+    });
+}
+
+#[test]
+fn the_daemon_sees_a_running_container_and_every_query_works() {
+    e2e(|scratch| {
+        scratch.run("cp $W/python/cases.py .; cp /usr/bin/python3 hidden");
+        let inside = "mount -t tmpfs none /mnt; mv hidden /mnt/python3; PYTHONHOME=/usr exec /mnt/python3 $PWD/cases.py split";
+        let _program = scratch
+            .exec(&format!("unshare --mount --pid --fork --kill-child sh -c '{inside}'"))
+            .env("WORK_SECONDS", "600")
+            .start();
+        eventually("it runs", || !scratch.path("hidden").exists());
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        let daemon = Daemon::start(scratch, "frequency = 997");
+        eventually("there are enough samples", || {
+            number(&scratch.json("status")["samples"]) > 1000.0
+        });
+        let stacks = scratch.stacks("--process python3");
+        stacks.assert_whole(99.0);
+        stacks
+            .assert_has("<module>;split;repeat", 99.0)
+            .assert_path("Solver.step;Solver.major", 60.0);
+        let shown = scratch.stacks("--process python3 --show-interpreter");
+        shown.assert_has("Py_BytesMain;*;_PyEval_EvalFrameDefault;<module>;split", 99.0);
+
+        scratch.run("profctl pack --process python3 --output out.pack; profctl export --process python3 --output out.pb; rm cases.py");
+        daemon.stop();
+        assert!(scratch.profctl("annotate major --input out.pack").text().contains("# line 23"));
+        assert!(scratch.run("go tool pprof -top -lines out.pb").contains("cases.py:23"));
+        for format in ["svg", "firefox"] {
+            assert!(
+                scratch
+                    .profctl(&format!("export --format {format} --input out.pack"))
+                    .text()
+                    .contains("Solver.major")
+            );
+        }
+    });
+}
+
+#[test]
+fn numpy_agrees_with_py_spy() {
+    e2e(|scratch| {
+        let program = scratch
+            .exec(&format!("env OPENBLAS_NUM_THREADS=1 WORK_SECONDS=600 {DEBIAN} {CASES} arrays"))
+            .start();
+        eventually("it runs", || scratch.path("ready").exists());
+        let pid = program.pid();
+        scratch.run(&format!(
+        "profctl record -F 997 --pid {pid} --duration 8s --output out.pb &
+         $T/pypi/bin/py-spy record --pid {pid} --duration 8 --rate 199 --nonblocking --nolineno --format raw --output theirs; wait"
+    ));
+        let (ours, theirs) =
+            (scratch.stacks("--input out.pb"), Stacks::parse(&scratch.read("theirs")));
+        ours.assert_whole(99.0).assert_has("arrays;repeat", 99.0);
+        for (our_name, their_name) in [
+            ("arrays.<locals>.order", "order *"),
+            ("arrays.<locals>.transform", "transform *"),
+            ("Solver.major", "major *"),
+            ("Solver.minor", "minor *"),
+        ] {
+            let (our_share, their_share) = (ours.percent(our_name), theirs.percent(their_name));
+            eprintln!("{our_name}: {our_share:.1}%, and py-spy has {their_share:.1}%");
+            assert!(our_share > 1.0 && (our_share - their_share).abs() <= 5.0);
+        }
+        assert!(
+            number(
+                &row(
+                    &scratch.json("top --by module --input out.pb"),
+                    "_multiarray_umath.cpython-311-x86_64-linux-gnu.so"
+                )["self_percent"]
+            ) > 20.0
+        );
+    });
+}
+
+#[test]
+fn an_unknown_version_keeps_its_native_stacks() {
+    e2e(|scratch| {
+        let stacks = scratch.record("$T/python3.9/bin/python3 $W/busy.py 1");
+        stacks.assert_whole(99.0).assert_has("_PyEval_EvalFrameDefault", 80.0);
+        let advice = scratch.profctl("doctor --input out.pb").text();
+        assert!(advice.contains("older than 3.10") && advice.contains("3.10 to 3.14"), "{advice}");
+    });
+}
