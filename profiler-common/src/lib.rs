@@ -150,6 +150,8 @@ pub struct Sample {
     pub lane: u32,
     /// `CLOCK_MONOTONIC`, in nanoseconds.
     pub time: u64,
+    /// When the sample was complete. A block is timed from then, so that it does not include the sampling.
+    pub sent: u64,
     /// The nanoseconds of CPU time, the events or the blocks that this sample stands for.
     pub weight: u64,
     /// When the process started, in nanoseconds since boot.

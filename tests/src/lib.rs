@@ -4,6 +4,7 @@
 mod daemon;
 pub mod guest;
 mod isolation;
+pub mod page;
 mod process;
 mod stacks;
 mod workspace;

@@ -5,6 +5,7 @@ mod ebpf;
 mod setup;
 mod shell;
 mod tasks;
+mod tools;
 mod vm;
 
 use std::{ffi::OsString, process::ExitCode};

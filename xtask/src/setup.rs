@@ -24,12 +24,17 @@ pub const TEST_PACKAGES: &[&str] = &[
     "gfortran",
     "iproute2",
     "libc6-dbg",
+    "libomp-dev",
+    "libpython3.11",
+    "libtbb-dev",
     "lld",
     "llvm",
     "mold",
     "musl-tools",
     "openssl",
     "python3",
+    "python3-numpy",
+    "python3-venv",
     "tmux",
     "util-linux",
     "xz-utils",
@@ -69,7 +74,22 @@ pub fn packages(names: &[&str]) -> Result<()> {
 }
 
 pub fn go() -> Result<()> {
-    if has_program("go") { Ok(()) } else { packages(&["golang-go"]) }
+    unless_present("go", &["golang-go"])
+}
+
+/// For a program that is often installed by other means.
+pub fn unless_present(program: &str, names: &[&str]) -> Result<()> {
+    if has_program(program) { Ok(()) } else { packages(names) }
+}
+
+/// Installs a package of conda-forge.
+pub fn conda(prefix: &Path, package: &str) -> Command {
+    let mut command = Command::new("micromamba");
+    command
+        .args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"])
+        .arg(prefix)
+        .arg(package);
+    command
 }
 
 pub fn lint_tools() -> Result<()> {
@@ -91,7 +111,8 @@ pub fn bpf_linker() -> Result<PathBuf> {
     let root = cache_dir()?.join("bpf-linker");
     let installed = read(Command::new(root.join("bin/bpf-linker")).arg("--version"));
     if !installed.is_ok_and(|version| version.contains(BPF_LINKER)) {
-        run(cargo(&format!("install --locked --force bpf-linker@{BPF_LINKER} --root")).arg(&root))?;
+        run(cargo(&format!("install --debug --locked --force bpf-linker@{BPF_LINKER} --root"))
+            .arg(&root))?;
     }
     Ok(root.join("bin"))
 }
@@ -108,12 +129,7 @@ pub fn rust_source() -> Result<PathBuf> {
         _ = read(Command::new("timeout").args(["60", "rustup", "component", "add", "rust-src"]));
     }
     if found().is_none() && has_program("micromamba") {
-        let create =
-            ["create", "--yes", "--quiet", "--no-deps", "--channel", "conda-forge", "--prefix"];
-        run(Command::new("micromamba")
-            .args(create)
-            .arg(&prefix)
-            .arg(format!("rust-src={version}")))?;
+        run(conda(&prefix, &format!("rust-src={version}")).arg("--no-deps"))?;
     }
     match found() {
         Some(library) => Ok(library),

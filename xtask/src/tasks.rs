@@ -2,13 +2,15 @@
 
 use std::{ffi::OsString, os::unix::process::CommandExt, path::Path, process::Command};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use crate::{
     ebpf, setup,
     shell::{self, as_root, cargo, is_root, read, target_dir},
-    vm,
+    tools, vm,
 };
+
+const TOOLS: &str = "PROFILER_TOOLS_DIR";
 
 pub fn run(mut arguments: Vec<OsString>) -> Result<()> {
     shell::run(&mut cargo("build --locked --release"))?;
@@ -57,23 +59,41 @@ pub fn cargo_as_root(arguments: &str) -> Command {
     command
 }
 
-fn prepare_tests() -> Result<()> {
+fn install_test_tools() -> Result<()> {
     setup::packages(setup::TEST_PACKAGES)?;
     setup::go()?;
+    setup::unless_present("jcmd", &["default-jdk-headless"])?;
+    tools::for_tests()
+}
+
+fn build() -> Result<()> {
     shell::run(&mut cargo("build --locked --workspace"))
 }
 
 pub fn test(filter: Option<&str>) -> Result<()> {
-    if filter.is_none() {
-        setup::lint_tools()?;
-        shell::run(&mut cargo("fmt --all --check"))?;
-        shell::run(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
+    // Downloads go on while the compiler works.
+    let is_all = filter.is_none();
+    let installing = std::thread::spawn(move || {
+        install_test_tools()?;
+        if is_all { vm::fetch_kernels().map(drop) } else { Ok(()) }
+    });
+    let built = if is_all { lint_rust().and_then(|()| build()) } else { build() };
+    installing.join().map_err(|_| anyhow!("installing the tools failed"))??;
+    built?;
+    if is_all {
         ebpf::check()?;
         ebpf::lint()?;
+        shell::run(&mut tools::npm("run --silent check"))?;
     }
-    prepare_tests()?;
-    shell::run(cargo_as_root("test --locked --workspace --no-fail-fast --").args(filter))?;
-    if filter.is_none() { vm::run(true) } else { Ok(()) }
+    let mut tests = cargo_as_root("test --locked --workspace --no-fail-fast --");
+    shell::run(tests.args(filter).env(TOOLS, tools::folder()?))?;
+    if is_all { vm::run(true) } else { Ok(()) }
+}
+
+fn lint_rust() -> Result<()> {
+    setup::lint_tools()?;
+    shell::run(&mut cargo("fmt --all --check"))?;
+    shell::run(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))
 }
 
 pub fn bench(names: &[String]) -> Result<()> {
@@ -84,6 +104,7 @@ pub fn bench(names: &[String]) -> Result<()> {
 }
 
 pub fn record_fixtures() -> Result<()> {
-    prepare_tests()?;
+    install_test_tools()?;
+    build()?;
     shell::run(&mut as_root(target_dir().join("debug/record-fixtures")))
 }

@@ -20,7 +20,7 @@ const KERNELS: [(&str, &str); 2] = [
     ("6.12", r"^linux-image-6\.12\.[0-9]+.*-cloud-amd64(-unsigned)?$"),
 ];
 
-pub fn run(quick: bool) -> Result<()> {
+pub fn fetch_kernels() -> Result<PathBuf> {
     setup::packages(setup::VM_PACKAGES)?;
     let folder = cache_dir()?.join("vm");
     fs::create_dir_all(&folder)?;
@@ -28,6 +28,11 @@ pub fn run(quick: bool) -> Result<()> {
         fetch_kernel(&folder.join(series), pattern)
             .with_context(|| format!("cannot fetch Debian's {series} kernel"))?;
     }
+    Ok(folder)
+}
+
+pub fn run(quick: bool) -> Result<()> {
+    let folder = fetch_kernels()?;
     shell::run(&mut cargo("build --locked --workspace"))?;
     let mut tests = cargo_as_root("test --locked --workspace --no-fail-fast --test vm");
     if !quick {

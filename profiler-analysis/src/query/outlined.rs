@@ -54,10 +54,14 @@ impl<'a> Outlined<'a> {
         lines.take_while(|line| self.is_outlined[line.function.index()]).count().saturating_sub(1)
     }
 
-    pub fn name(&self, module: ModuleId, function: FunctionId) -> Option<Spellings> {
+    /// A wrapped function goes by its wrapper, which has the line of the directive.
+    pub fn name(&self, location: &Location, function: FunctionId) -> Option<Spellings> {
+        let is_wrapped =
+            location.lines.iter().rev().nth(self.wrappers(location))?.function == function;
+        let function = if is_wrapped { location.lines.last()?.function } else { function };
         let Function { name, start_line, .. } = self.profile.function(function);
         self.is_outlined[function.index()]
-            .then(|| self.names.get(&(module, name, *start_line)))?
+            .then(|| self.names.get(&(location.module, name, *start_line)))?
             .cloned()
     }
 }

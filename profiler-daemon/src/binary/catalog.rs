@@ -12,6 +12,7 @@ use std::{
 };
 
 use profiler_analysis::profile::{FrameKind, Problem, ProblemKind};
+use profiler_common::python::Layout;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -22,6 +23,7 @@ use super::{
 };
 use crate::{
     process::{AddressSpace, FileId, Region},
+    runtime::python::layout::recognize_early,
     sample::{Module, ModuleInfo, Naming},
     sys,
     unwind::UnwindInfo,
@@ -44,6 +46,8 @@ const HUNG_NANOS: u64 = 10_000_000_000;
 pub struct MappedFile {
     pub region: Region,
     pub mapped_at: u64,
+    /// See [`recognize_early`].
+    pub python: Cell<Option<Layout>>,
     state: RefCell<State>,
 }
 
@@ -99,7 +103,7 @@ pub struct Progress {
 }
 
 enum Outcome {
-    Opened(Vec<io::Result<OpenFile>>),
+    Opened(Vec<(io::Result<OpenFile>, Option<Layout>)>),
     Loaded(Box<Result<(Identity, UnwindInfo), ElfError>>, Option<PrivateCopy>),
 }
 
@@ -130,7 +134,7 @@ pub struct Catalog {
 
 impl MappedFile {
     pub fn new(region: Region, mapped_at: u64) -> Self {
-        Self { region, mapped_at, state: RefCell::new(State::Unopened) }
+        Self { region, mapped_at, python: Cell::default(), state: RefCell::new(State::Unopened) }
     }
 
     /// Where an address of the process is in the file.
@@ -239,8 +243,11 @@ impl Catalog {
         let device = group.first().map_or(0, |it| it.region.file.device);
         let run = move || {
             let root = Root::of_thread(tid);
-            let open =
-                |(region, at): &(Region, i64)| OpenFile::of_region(tid, root.as_ref(), region, *at);
+            let open = |(region, at): &(Region, i64)| {
+                let file = OpenFile::of_region(tid, root.as_ref(), region, *at);
+                let python = file.as_ref().ok().and_then(|file| recognize_early(file, region));
+                (file, python)
+            };
             Outcome::Opened(regions.iter().map(open).collect())
         };
         if !self.start(Work::Open(group.to_vec()), device, run) {
@@ -291,7 +298,8 @@ impl Catalog {
     pub fn complete(&mut self, progress: Progress) {
         match (self.jobs.remove(&progress.job).map(|job| job.work), progress.outcome) {
             (Some(Work::Open(group)), Outcome::Opened(results)) => {
-                for (mapped, result) in group.iter().zip(results) {
+                for (mapped, (result, python)) in group.iter().zip(results) {
+                    mapped.python.set(python);
                     let state = self.opened(&mapped.region, result);
                     mapped.state.replace(state);
                 }

@@ -43,6 +43,9 @@ pub trait Runtime {
     /// Sees the kernel's records that are not part of a sample.
     fn receive(&mut self, _record: &[u8], _output: &mut Output) {}
 
+    /// Sees a sample that cannot be unwound yet.
+    fn glance(&mut self, _of: &RawSample, _space: &AddressSpace, _output: &mut Output) {}
+
     fn weave(
         &mut self,
         of: &RawSample,

@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 use profiler_common::sample_flag;
 
 use super::{
-    KernelRequest, Options, Rules, Scope,
+    KernelRequest, Method, Options, Rules, Scope,
     inbox::{Inbox, RawSample},
     requests::Requests,
     stacks::Stacks,
@@ -20,6 +20,7 @@ use crate::{
     kernel::sideband::{self, Change},
     process::{AddressSpace, ProcessTable, sleepers::Sleeper},
     random::Random,
+    runtime::python::layout::is_named_python,
     sample::{Frame, Sample, Task},
     sys::{self, NANOS_PER_SECOND},
 };
@@ -78,7 +79,8 @@ impl Pipeline {
         stacks: Stacks,
         health: Arc<Health>,
     ) -> Self {
-        let only_followed = options.scope == Scope::Descendants;
+        // Plain perf events follow a command by themselves.
+        let only_followed = options.scope == Scope::Descendants && options.method == Method::Ebpf;
         Self {
             inbox: Inbox::default(),
             processes: ProcessTable::new(only_followed.then_some(launcher)),
@@ -104,9 +106,7 @@ impl Pipeline {
         let mut is_pending = false;
         for (pid, process) in self.processes.iter() {
             for file in process.space.files() {
-                let name =
-                    file.region.path.file_name().and_then(|it| it.to_str()).unwrap_or_default();
-                if name.trim_start_matches("lib").starts_with("python") {
+                if is_named_python(&file.region.path) {
                     let resolved = self.stacks.catalog.resolve(file, &process.space, pid);
                     is_pending |= matches!(resolved, Resolved::Pending);
                 }
@@ -303,7 +303,7 @@ impl Pipeline {
             frames,
         };
         if let Some(end) = end {
-            return self.blocks.add(sample, header.time, end);
+            return self.blocks.add(sample, header.sent, end);
         }
         let threads = self.processes.get(header.pid).map_or(0, |process| process.threads.len());
         if self.stitcher.add(sample, threads, &mut self.finished) {

@@ -92,7 +92,10 @@ impl Stacks {
         may_wait: bool,
         requests: &mut Requests,
     ) -> Option<(Vec<Frame>, Option<Truncation>)> {
-        let mut stack = self.unwind(raw, space, may_wait, requests)?;
+        let Some(mut stack) = self.unwind(raw, space, may_wait, requests) else {
+            self.runtimes.iter_mut().for_each(|it| it.glance(raw, space, &mut self.from_runtimes));
+            return None;
+        };
         for runtime in &mut self.runtimes {
             runtime.weave(raw, space, &mut stack, &mut self.from_runtimes);
         }

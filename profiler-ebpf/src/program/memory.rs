@@ -11,6 +11,7 @@ impl Plain for u64 {}
 impl Plain for profiler_common::UserRegisters {}
 impl<T: Plain, const N: usize> Plain for [T; N] {}
 impl Plain for u8 {}
+impl Plain for profiler_common::python::Layout {}
 
 /// Fills `value` from the kernel, with zeroes if the address is bad.
 #[inline(always)]
@@ -63,4 +64,11 @@ pub fn user_into<const N: usize>(buffer: &mut [u64; N], address: u64, len: u64) 
     let len = opaque(len) & (size_of::<[u64; N]>() as u64 - 1);
     // SAFETY: the mask keeps the length within the buffer.
     unsafe { bpf_probe_read_user(buffer.as_mut_ptr().cast(), len as u32, address as *const _) == 0 }
+}
+
+/// A plain assignment would become a call that loops over bytes.
+#[inline(always)]
+pub fn clear(word: &mut u64) {
+    // SAFETY: the pointer is from a reference.
+    unsafe { core::ptr::from_mut(word).write_volatile(0) };
 }

@@ -17,7 +17,7 @@ use profiler_common::{
 };
 
 use super::{
-    memory::{is_pointer, opaque, user, user_into},
+    memory::{clear, is_pointer, kernel_into, opaque, user, user_into},
     mix,
     ring::Ring,
     task::Task,
@@ -93,7 +93,7 @@ impl Walk {
             unsafe { INTERPRETERS.get(sample.program).or_else(|| INTERPRETERS.get(sample.image)) };
         let Some(layout) = layout else { return false };
         sample.flags |= sample_flag::HAS_INTERPRETER;
-        self.layout = *layout;
+        kernel_into(&mut self.layout, core::ptr::from_ref(layout) as u64, 0);
         self.layout.interpreters = self.layout.interpreters.wrapping_add(sample.code_start);
         self.header =
             Frames { kind: record_kind::PYTHON_FRAMES, lane: sample.lane, time: sample.time };
@@ -206,7 +206,8 @@ impl Walk {
             0 => i64::from(instruction as i32) * 2,
             start => instruction.wrapping_sub(object).wrapping_sub(start.into()) as i64,
         };
-        (frame.anchor, frame.code) = (0, 0);
+        clear(&mut frame.anchor);
+        clear(&mut frame.code);
         if self.layout.entry == entry::STAND_IN {
             if mark >= entry::STAND_IN_OWNER {
                 frame.anchor = address;
@@ -272,7 +273,7 @@ impl Walk {
         let header = u64::from(self.layout.unicode_header).wrapping_sub(opaque(is_ascii) * saved);
         let (address, len) = (object.wrapping_add(header), characters.wrapping_mul(width));
         let tail = len.min(size_of_val(&self.tail) as u64 - 1);
-        self.tail = [0; TAIL_WORDS];
+        self.tail.iter_mut().for_each(clear);
         user_into(&mut self.tail, address.wrapping_add(len - tail), tail);
         let hash = self.tail.iter().fold(len, |hash, word| mix(hash, *word));
         self.name = Text { address, len, width, hash };

@@ -114,6 +114,8 @@ impl Scratch {
 
     #[inline(always)]
     fn send(&mut self, ring: &Ring) {
+        // SAFETY: the helper takes no arguments.
+        self.sample.sent = unsafe { bpf_ktime_get_ns() };
         // Older verifiers follow a mask, but lose track of a comparison.
         let frames = memory::opaque(self.kernel_bytes) as usize & KERNEL_FRAMES_MASK;
         let (len, is_urgent) = (size_of::<Sample>() + frames, self.is_urgent != 0);

@@ -6,7 +6,12 @@ use profiler_common::{
     StackHint, WINDOW, record_kind, sample_flag,
 };
 
-use super::{go, memory::opaque, ring::Ring, task::Task};
+use super::{
+    go,
+    memory::{clear, opaque},
+    ring::Ring,
+    task::Task,
+};
 
 /// The head, the goroutine or far end, and the windows.
 const RANGES: usize = 2 + MAX_WINDOWS;
@@ -42,7 +47,9 @@ pub struct Plan {
 impl Plan {
     #[inline(always)]
     pub fn make(&mut self, task: &Task, sample: &mut Sample) {
-        (self.count, self.current, self.holes, self.bytes) = (0, 0, 0, 0);
+        [&mut self.count, &mut self.current, &mut self.holes, &mut self.bytes]
+            .into_iter()
+            .for_each(clear);
         let sp = sample.registers.sp;
         // SAFETY: the daemon may replace the hint meanwhile, and any value in it is harmless.
         let hint = unsafe { HINTS.get(sample.tid) };

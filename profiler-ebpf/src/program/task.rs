@@ -3,10 +3,10 @@
 use aya_ebpf::helpers::generated::{
     bpf_get_current_pid_tgid, bpf_get_current_task, bpf_get_current_task_btf, bpf_task_pt_regs,
 };
-use profiler_common::{Sample, sample_flag};
+use profiler_common::{Goroutine, Sample, sample_flag};
 
 use super::{
-    memory::{kernel, kernel_into},
+    memory::{clear, kernel, kernel_into},
     mix, setting,
 };
 
@@ -59,7 +59,8 @@ impl Task {
         // SAFETY: the second helper is given the task that the first returns.
         let registers = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) };
         kernel_into(&mut sample.registers, registers as u64, 0);
-        sample.goroutine = Default::default();
+        let Goroutine { stack_low, stack_high, saved_sp, saved_pc } = &mut sample.goroutine;
+        [stack_low, stack_high, saved_sp, saved_pc].into_iter().for_each(clear);
         sample.stack_end = 0;
         sample.flags = 0;
 

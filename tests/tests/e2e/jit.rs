@@ -50,7 +50,7 @@ fn node() {
             let stacks = scratch.record(&format!(
                 "node {flag} --interpreted-frames-native-stack --no-turbo-inlining $W/jit/hot.js"
             ));
-            stacks.assert_whole(95.0).assert_has("main;*;outer;middle;hot", 80.0);
+            stacks.assert_whole(95.0).assert_has("node::Start;*;outer;middle;hot", 80.0);
         }
         scratch.record("node $W/jit/hot.js");
         assert!(scratch.profctl("doctor --input out.pb").text().contains("--perf-basic-prof"));

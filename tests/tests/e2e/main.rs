@@ -9,10 +9,12 @@ mod doctor;
 mod errors;
 mod events;
 mod exchange;
+mod fleet;
 mod history;
 mod jit;
 mod live;
 mod names;
+mod page;
 mod parallel;
 mod processes;
 mod python;
@@ -31,12 +33,17 @@ static MACHINE: std::sync::RwLock<()> = std::sync::RwLock::new(());
 /// Runs a test's body in its own namespace, with a scratch folder.
 fn e2e(body: impl FnOnce(&profiler_tests::Scratch)) {
     let _turn = MACHINE.read();
-    profiler_tests::isolated(|| body(&Default::default()));
+    e2e_mostly_idle(body);
 }
 
 /// For a test that needs the CPUs to itself: a thread that waits for one looks like imbalance.
 fn e2e_alone(body: impl FnOnce(&profiler_tests::Scratch)) {
     let _turn = MACHINE.write();
+    e2e_mostly_idle(body);
+}
+
+/// For a test that waits for the clock, and so need not wait for the CPUs.
+fn e2e_mostly_idle(body: impl FnOnce(&profiler_tests::Scratch)) {
     profiler_tests::isolated(|| body(&Default::default()));
 }
 

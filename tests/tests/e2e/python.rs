@@ -10,7 +10,10 @@ const CASES: &str = "$W/python/cases.py";
 /// The samples in which the program proper runs, and not the interpreter's start or its imports.
 #[track_caller]
 fn record(scratch: &Scratch, python: &str, case: &str) -> Stacks {
-    let stacks = scratch.record(&format!("env WORK_SECONDS=0.5 {python} {CASES} {case}"));
+    // 3.10 takes 250 KB of native stack for 500 frames, and so does each sample.
+    let (options, seconds) = if case == "deep" { ("--frequency 199", 2.0) } else { ("", 0.5) };
+    let stacks = scratch
+        .record_with(options, &format!("env WORK_SECONDS={seconds} {python} {CASES} {case}"));
     stacks.assert_whole(99.0);
     // Code objects of 3.10 have no qualified name.
     let plain = |name: &String| {
@@ -34,7 +37,7 @@ fn every_case(python: &str) {
             deep.count(|frames| frames.iter().filter(|it| *it == "descend").count() != 500),
             0
         );
-        assert!(deep.total() > 400, "{deep}");
+        assert!(deep.total() > 350, "{deep}");
         let line = &scratch.json("top --by line --input out.pb")["rows"][0];
         assert!(line["name"] == "cases.py:23" && line["kind"] == "interpreted", "{line}");
 
@@ -145,14 +148,12 @@ fn numpy_agrees_with_py_spy() {
         let (ours, theirs) =
             (scratch.stacks("--input out.pb"), Stacks::parse(&scratch.read("theirs")));
         ours.assert_whole(99.0).assert_has("arrays;repeat", 99.0);
-        for (our_name, their_name) in [
-            ("arrays.<locals>.order", "order *"),
-            ("arrays.<locals>.transform", "transform *"),
-            ("Solver.major", "major *"),
-            ("Solver.minor", "minor *"),
-        ] {
-            let (our_share, their_share) = (ours.percent(our_name), theirs.percent(their_name));
-            eprintln!("{our_name}: {our_share:.1}%, and py-spy has {their_share:.1}%");
+        for name in
+            ["arrays.<locals>.order", "arrays.<locals>.transform", "Solver.major", "Solver.minor"]
+        {
+            let (our_share, their_share) =
+                (ours.percent(name), theirs.percent(&format!("{name} *")));
+            eprintln!("{name}: {our_share:.1}%, and py-spy has {their_share:.1}%");
             assert!(our_share > 1.0 && (our_share - their_share).abs() <= 5.0);
         }
         assert!(

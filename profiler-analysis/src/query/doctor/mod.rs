@@ -84,7 +84,7 @@ pub(super) fn affected_samples(profile: &Profile) -> u64 {
                 could_have_source(profile, location) && !has_source(profile, location);
             (
                 truncation(profile, LocationId(index)).is_some() || is_hidden(module),
-                (module.kind != FrameKind::Kernel)
+                (module.kind != FrameKind::Kernel && !module.is_interpreter)
                     .then(|| lacks_name(profile, location) || lacks_source),
             )
         })

@@ -2,9 +2,19 @@
 //!
 //! The offsets are those of the default build on x86-64, taken from each version's headers.
 
+use std::path::Path;
+
+use object::elf::PF_X;
 use profiler_common::python::{Layout, entry};
 
-use crate::{binary::elf::Elf, bytes::read};
+use crate::{
+    binary::{
+        OpenFile,
+        elf::{Elf, Extent},
+    },
+    bytes::read,
+    process::Region,
+};
 
 const V3_10: Layout = Layout {
     interpreters: 32,
@@ -68,6 +78,25 @@ const V3_14: Layout = Layout { frame_len: 80, frame_entry: 74, code_bytecode: 20
 
 /// From 3.13 the runtime's state begins with this, and then a table of offsets for debuggers.
 const COOKIE: &[u8] = b"xdebugpy";
+
+pub fn is_named_python(path: &Path) -> bool {
+    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    name.trim_start_matches("lib").starts_with("python")
+}
+
+/// The layout for a region of a process, with `interpreters` as an address there. Reading all of an
+/// interpreter takes longer than it does to start, so one that its name gives away is looked at first.
+pub fn recognize_early(file: &OpenFile, region: &Region) -> Option<Layout> {
+    let reader = is_named_python(&region.path).then(|| file.reader().ok())??;
+    let elf = Elf::parse(&reader).ok()?;
+    let layout = recognize(&elf)?.ok()?;
+    let is_mapped =
+        |it: &&Extent| it.offset.wrapping_sub(region.offset) < region.end - region.start;
+    let segment = elf.loadable().filter(|it| it.flags & u64::from(PF_X) != 0).find(is_mapped)?;
+    let bias =
+        region.start.wrapping_add(segment.offset - region.offset).wrapping_sub(segment.address);
+    Some(Layout { interpreters: layout.interpreters.wrapping_add(bias), ..layout })
+}
 
 /// `None` if the binary is no CPython. An error says why its frames cannot be read. The layout's
 /// `interpreters` is an address of the binary.

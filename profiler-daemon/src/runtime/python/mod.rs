@@ -7,7 +7,7 @@ pub mod lines;
 use std::sync::Arc;
 
 use profiler_analysis::profile::{FrameKind, Truncation};
-use profiler_common::{Sample, python::Layout, sample_flag};
+use profiler_common::{PAGE_SIZE, Sample, python::Layout, sample_flag};
 use rustc_hash::FxHashMap;
 
 use self::code::CodeCache;
@@ -19,6 +19,8 @@ use crate::{
 };
 
 const MAX_USERS: usize = 1024;
+/// The most mappings that are searched for an interpreter.
+const MAX_SEARCHED: usize = 64;
 
 #[derive(Default)]
 pub struct Python {
@@ -35,10 +37,27 @@ impl Runtime for Python {
         output.kernel.extend(self.code.make_room().then_some(KernelRequest::ResendCode));
     }
 
+    fn glance(&mut self, of: &RawSample, space: &AddressSpace, output: &mut Output) {
+        if of.header.flags & sample_flag::HAS_INTERPRETER == 0 && self.announced != of.header.image
+        {
+            let mut files = space.files().take(MAX_SEARCHED);
+            self.announce(
+                &of.header,
+                files.find_map(|it| Some((it.region.start, it.python.get()?))),
+                output,
+            );
+        }
+    }
+
     fn weave(&mut self, of: &RawSample, _: &AddressSpace, stack: &mut Stack, output: &mut Output) {
         let header = &of.header;
         if header.flags & sample_flag::HAS_INTERPRETER == 0 {
-            return self.announce(header, stack, output);
+            let found = stack.frames.iter().find_map(|StackFrame { frame, ip, .. }| {
+                let layout = frame.module.python?;
+                let interpreters = layout.interpreters.wrapping_add(ip.wrapping_sub(frame.address));
+                Some((*ip, Layout { interpreters, ..layout }))
+            });
+            return self.announce(header, found, output);
         }
         self.announced = 0;
         if header.flags & sample_flag::INTERPRETER_CUT != 0 {
@@ -82,14 +101,15 @@ fn owner(frames: &[StackFrame], anchor: u64) -> usize {
 }
 
 impl Python {
-    fn announce(&mut self, header: &Sample, stack: &Stack, output: &mut Output) {
-        let found = stack.frames.iter().find_map(|it| Some((it, it.frame.module.python?)));
-        let Some((at, layout)) = found.filter(|_| self.announced != header.image) else { return };
+    /// `found` is an address in the interpreter's code, and its layout in this process.
+    fn announce(&mut self, header: &Sample, found: Option<(u64, Layout)>, output: &mut Output) {
+        let Some((code, layout)) = found.filter(|_| self.announced != header.image) else { return };
         self.announced = header.image;
-        let address = layout.interpreters.wrapping_add(at.ip.wrapping_sub(at.frame.address));
-        let layout = Layout { interpreters: address.wrapping_sub(header.code_start), ..layout };
+        let layout =
+            Layout { interpreters: layout.interpreters.wrapping_sub(header.code_start), ..layout };
         // If the interpreter is in the program itself, its next runs are known from their start.
-        let is_in_program = (header.code_start..header.code_end).contains(&at.ip);
+        let is_in_program =
+            (header.code_start - header.code_start % PAGE_SIZE..header.code_end).contains(&code);
         let key = if is_in_program { header.program } else { header.image };
         output.kernel.push(KernelRequest::Interpreter { key, layout });
     }

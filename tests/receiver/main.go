@@ -1,0 +1,145 @@
+// Receives what the daemon pushes, and prints each request as a line of JSON. OTLP is decoded by
+// OpenTelemetry's own module, and the pprof inside the other two by pprof's.
+//
+// While the file answer-BACKEND exists, it holds the status with which that backend answers.
+package main
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"io"
+	"log"
+	"net/http"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/pprof/profile"
+	otlp "go.opentelemetry.io/proto/otlp/profiles/v1development"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+)
+
+type series struct {
+	Labels map[string]string `json:"labels"`
+	Start  float64           `json:"start"`
+	Stacks map[string]int64  `json:"stacks"`
+}
+
+func (s series) add(innermostFirst []string, value int64) {
+	slices.Reverse(innermostFirst)
+	s.Stacks[strings.Join(innermostFirst, ";")] += value
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}
+
+func fromOTLP(body []byte) (all []series) {
+	var data otlp.ProfilesData
+	must(0, proto.Unmarshal(must(io.ReadAll(must(gzip.NewReader(bytes.NewReader(body))))), &data))
+	tables := data.Dictionary
+	for _, first := range []proto.Message{tables.MappingTable[0], tables.LocationTable[0],
+		tables.FunctionTable[0], tables.LinkTable[0], tables.AttributeTable[0], tables.StackTable[0]} {
+		if proto.Size(first) != 0 || tables.StringTable[0] != "" {
+			log.Fatal("a table does not begin with its zero value")
+		}
+	}
+	for _, resource := range data.ResourceProfiles {
+		sent := resource.ScopeProfiles[0].Profiles[0]
+		one := series{map[string]string{}, float64(sent.TimeUnixNano) / 1e9, map[string]int64{}}
+		one.Labels["type"] = tables.StringTable[sent.SampleType.TypeStrindex] + "/" + tables.StringTable[sent.SampleType.UnitStrindex]
+		for _, attribute := range resource.Resource.Attributes {
+			one.Labels[attribute.Key] = attribute.Value.GetStringValue()
+		}
+		for _, sample := range sent.Samples {
+			var names []string
+			for _, location := range tables.StackTable[sample.StackIndex].LocationIndices {
+				for _, line := range tables.LocationTable[location].Lines {
+					names = append(names, tables.StringTable[tables.FunctionTable[line.FunctionIndex].NameStrindex])
+				}
+			}
+			one.add(names, sample.Values[0])
+		}
+		all = append(all, one)
+	}
+	return all
+}
+
+// The contents of the fields with one number, in each of the messages.
+func fields(number protowire.Number, messages ...[]byte) (found [][]byte) {
+	for _, message := range messages {
+		for len(message) > 0 {
+			tag, _, size := protowire.ConsumeField(message)
+			if _, _, skipped := protowire.ConsumeTag(message); tag == number {
+				contents, _ := protowire.ConsumeBytes(message[skipped:])
+				found = append(found, contents)
+			}
+			message = message[size:]
+		}
+	}
+	return found
+}
+
+func fromPprof(labels [][]byte, raw []byte) series {
+	sent := must(profile.ParseData(raw))
+	one := series{map[string]string{}, float64(sent.TimeNanos) / 1e9, map[string]int64{}}
+	for _, label := range labels {
+		one.Labels[string(fields(1, label)[0])] = string(fields(2, label)[0])
+	}
+	for _, sample := range sent.Sample {
+		var names []string
+		for _, location := range sample.Location {
+			for _, line := range location.Line {
+				names = append(names, line.Function.Name)
+			}
+		}
+		one.add(names, sample.Value[1])
+	}
+	return one
+}
+
+func handle(path, backend, reply string, decode func([]byte) []series) {
+	http.HandleFunc("POST "+path, func(writer http.ResponseWriter, request *http.Request) {
+		status := http.StatusOK
+		if text, err := os.ReadFile("answer-" + backend); err == nil {
+			status = must(strconv.Atoi(string(text)))
+		}
+		must(0, json.NewEncoder(os.Stdout).Encode(map[string]any{
+			"backend": backend, "status": status, "time": float64(time.Now().UnixNano()) / 1e9,
+			"headers": request.Header, "series": decode(must(io.ReadAll(request.Body))),
+		}))
+		writer.Header().Set("Retry-After", "3")
+		writer.WriteHeader(status)
+		if status != http.StatusOK {
+			io.WriteString(writer, "refused "+request.Header.Get("Authorization"))
+		} else {
+			io.WriteString(writer, reply)
+		}
+	})
+}
+
+func main() {
+	handle("/v1development/profiles", "otlp", "", fromOTLP)
+	handle("/push.v1.PusherService/Push", "pyroscope", "", func(body []byte) (all []series) {
+		for _, one := range fields(1, body) {
+			all = append(all, fromPprof(fields(1, one), fields(1, fields(2, one)...)[0]))
+		}
+		return all
+	})
+	accepted := "\x00\x00\x00\x00\x00\x80\x00\x00\x00\x10grpc-status: 0\r\n"
+	handle("/parca.profilestore.v1alpha1.ProfileStoreService/WriteRaw", "parca", accepted, func(body []byte) (all []series) {
+		for _, one := range fields(2, body[5:]) {
+			all = append(all, fromPprof(fields(1, fields(1, one)...), fields(1, fields(2, one)...)[0]))
+		}
+		return all
+	})
+	go func() { log.Fatal(http.ListenAndServeTLS("127.0.0.1:4443", "server.pem", "server.key", nil)) }()
+	log.Fatal(http.ListenAndServe("127.0.0.1:4040", nil))
+}

@@ -1,0 +1,69 @@
+//! `profctl ui`, in a real browser.
+
+use profiler_tests::{Daemon, Run, built, eventually, page};
+
+use crate::{BUILD_SPLIT, e2e};
+
+#[test]
+fn history_in_a_browser() {
+    e2e(|scratch| {
+        scratch.run(&format!(
+            "ip link set lo up; {BUILD_SPLIT}; gcc -O2 -g -fopenmp $W/parallel/omp.c -o solver"
+        ));
+        let _daemon = Daemon::start(scratch, "frequency = 499\n[include]\nusers = [4001]");
+        let user = "setpriv --reuid 4001 --regid 4001 --clear-groups env WORK_SECONDS=0.6";
+        scratch.run(&format!("{user} OMP_NUM_THREADS=2 ./solver grids 2000; {user} ./split"));
+        eventually("history has a second window", || {
+            scratch.run(&format!("sleep 1; {user} WORK_SECONDS=0.05 ./split"));
+            scratch.json("timeline")["series"][0]["values"].as_array().unwrap().len() > 1
+        });
+        let (_server, url) = page::serve(scratch, "profctl ui");
+        page::browse(scratch, "history", &url);
+        scratch.stacks("--input downloaded.pb").assert_has("main;simulate", 10.0);
+    });
+}
+
+#[test]
+fn hostile_names_in_a_file_stay_text() {
+    e2e(|scratch| {
+        scratch.run("ip link set lo up");
+        scratch.write(
+            "now",
+            "main;<script>alert(1)</script>;<img src=x onerror=alert(2)> 30\nmain;plain 10\n",
+        );
+        scratch.write("base", "main;plain 40\n");
+        let (_server, url) = page::serve(scratch, "profctl ui --input now --base base");
+        scratch.run("profctl export --input now --format svg --output now.svg");
+        page::browse(scratch, "file", &url);
+    });
+}
+
+#[test]
+fn only_its_url_opens_it_and_only_with_its_users_rights() {
+    e2e(|scratch| {
+        std::fs::copy(built("profctl"), scratch.path("profctl")).unwrap();
+        scratch.run(&format!("ip link set lo up; {BUILD_SPLIT}"));
+        scratch.profctl("ui --no-open").fails(1, &["no daemon is listening"]);
+        let _daemon = Daemon::start(scratch, "frequency = 499");
+        scratch.run("WORK_SECONDS=0.3 ./split");
+        let (_server, url) =
+            page::serve(scratch, "setpriv --reuid 4001 --regid 4001 --clear-groups ./profctl ui");
+        let get = |options: &str, url: &str| {
+            scratch.run(&format!("curl -si --noproxy '*' {options} '{url}'"))
+        };
+        let (origin, _) = url.trim_end_matches('/').rsplit_once('/').unwrap();
+        assert!(
+            origin.starts_with("http://127.0.0.1:") && get("", &url).contains("default-src 'none'")
+        );
+        for refused in [
+            get("", &format!("{origin}/")),
+            get("", &format!("{origin}/0000/v1/top")),
+            get("-H 'Host: example.org'", &url),
+        ] {
+            assert!(refused.starts_with("HTTP/1.1 403"), "{refused}");
+        }
+        assert!(
+            get("", &format!("{url}v1/top?process=split")).contains("among your own processes")
+        );
+    });
+}
