@@ -39,6 +39,9 @@ export function header(source, redraw) {
     );
   if (state.since || state.until)
     chips.unshift(chip(`${when(state.since)} to ${when(state.until)}`, ["since", "until"]));
+  if (state.function) chips.push(chip(`function: ${state.function}`, ["function", "module"]));
+  if (state.base_since)
+    chips.push(chip(`base: ${when(state.base_since)}`, ["base_since", "base_until"]));
   const refresh = () => {
     forgetAnswers();
     redraw();

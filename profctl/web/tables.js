@@ -59,7 +59,9 @@ function table(columns, rows) {
       title,
     );
   });
-  const body = ordered.map((row) => h("tr", {}, ...columns.map((column) => column.cell(row))));
+  const body = ordered
+    .slice(0, Number(MAX_ROWS))
+    .map((row) => h("tr", {}, ...columns.map((column) => column.cell(row))));
   return h("table", {}, h("thead", {}, h("tr", {}, ...headings)), h("tbody", {}, ...body));
 }
 
@@ -118,7 +120,12 @@ function groupCell(by, row) {
 /** @param {AbortSignal} signal */
 export async function hotspots(signal) {
   const by = current().by ?? "function";
-  const top = await ask("top", { ...query(), by, limit: MAX_ROWS }, signal);
+  // Rows are cut by self time, and those with the largest total have little of it.
+  const top = await ask(
+    "top",
+    { ...query(), by, limit: current().sort === "Total" ? "0" : MAX_ROWS },
+    signal,
+  );
   const name = {
     title: by[0].toUpperCase() + by.slice(1),
     cell: (/** @type {Row} */ row) => groupCell(by, row),

@@ -37,6 +37,7 @@ pub struct Config {
     pub include: RuleSet,
     pub exclude: RuleSet,
     pub symbols: Symbols,
+    #[serde(deserialize_with = "push::distinct")]
     pub push: Vec<push::Backend>,
     pub http: Option<Http>,
 }

@@ -152,6 +152,7 @@ impl Engine {
 impl Handle {
     /// Waits until the samples taken so far can be read.
     pub fn sync(&self) {
+        self.symbolizer.stay_warm();
         self.sampler.sync();
         self.store.sync();
     }

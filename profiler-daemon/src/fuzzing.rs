@@ -11,6 +11,10 @@ use crate::{
     golang::{Located, Table},
     kernel::{btf::Btf, sideband, symbols::KernelSymbols},
     process::scan::Scanner,
+    runtime::{
+        jit::entries,
+        python::{layout::recognize, lines::Lines},
+    },
     unwind::{Capture, Code, CodeMap, StackCopy, UnwindInfo, Unwinder},
 };
 
@@ -35,7 +39,7 @@ pub fn elf(bytes: &[u8]) -> usize {
     const STACK: u64 = 0x7000_0000;
     const PROBES: u64 = 64;
     let Ok(elf) = Elf::parse(&bytes) else { return 0 };
-    _ = (elf.build_id(), elf.debug_link(), elf.alt_link(), elf.shape());
+    _ = (elf.build_id(), elf.debug_link(), elf.alt_link(), elf.shape(), recognize(&elf));
     if let Some(table) = Located::find(&elf).as_ref().and_then(Located::table) {
         probe_go_table(table, bytes);
     }
@@ -89,6 +93,17 @@ pub fn proc_files(bytes: &[u8]) -> usize {
         symbols.frame(address);
     }
     Scanner::default().parse_maps(bytes).len()
+}
+
+/// Reads the bytes as a perf map, a jitdump file and Python's line tables. Returns the entries found.
+pub fn runtime_files(bytes: &[u8]) -> usize {
+    let mut found = Vec::new();
+    entries::read_map(bytes, &mut found);
+    entries::read_dump(bytes, true, &mut found);
+    Lines::from_line_table(bytes, 1).at(2);
+    Lines::from_location_table(bytes, 1).at(2);
+    found.iter().for_each(|entry| drop(entries::function(&entry.name)));
+    found.len()
 }
 
 /// Decodes the bytes as each kind of block in history. Returns how many kinds they are valid as.

@@ -88,7 +88,7 @@ fn records_from_the_kernel() {
     .concat();
     assert_eq!(fuzzing::kernel_records(&records), 5);
     survives_damage(&records, usize::MAX, 500, fuzzing::kernel_records);
-    for kind in 1..=3_u32 {
+    for kind in 1..=6_u32 {
         survives_damage(
             &[&kind.to_ne_bytes()[..], &[0; 2000]].concat(),
             64,
@@ -111,6 +111,17 @@ fn files_in_proc() {
         + symbols;
     assert!(fuzzing::proc_files(text.as_bytes()) > 0);
     survives_damage(text.as_bytes(), usize::MAX, 500, fuzzing::proc_files);
+}
+
+#[test]
+fn files_of_runtimes() {
+    let map = b"1000 10 JS:*hot /app/a.js:3:15\n0x2000 0x20 long A.b(int)\n";
+    let record = [&[0, 60, 0, 0, 1, 1][..], &[9, 0, 9, 0, 1, 0, 0, 0, 0x61]].concat();
+    let words: Vec<u32> = [&[0x4a69_5444, 1, 12][..], &record, &record].concat();
+    for sample in [map, bytemuck::cast_slice::<_, u8>(&words)] {
+        assert_eq!(fuzzing::runtime_files(sample), 2);
+        survives_damage(sample, usize::MAX, 500, fuzzing::runtime_files);
+    }
 }
 
 #[test]

@@ -37,6 +37,18 @@ report all folded
 report modules profctl top --json
 report status profctl status --json
 
+profctl record --event off-cpu --output /waits.pb -- sleep 1
+report waits folded --input /waits.pb
+
+# Debian's kernels forbid users their own perf events, unless this is lowered.
+printf 'root:x:0:0::/:/bin/sh\nuser:x:1000:1000::/:/bin/sh\n' > /etc/passwd
+chmod 777 /tmp /
+as_user() { su user -c "WORK_SECONDS=0.7 /bin/profctl record --output /tmp/own.pb -- /bin/split" 2>&1; }
+report forbidden as_user
+echo 2 > /proc/sys/kernel/perf_event_paranoid
+as_user
+report own folded --input /tmp/own.pb
+
 echo 2 > /proc/sys/kernel/kptr_restrict
 profctl record --frequency 150 --output /hidden.pb -- /bin/stacks in_kernel
 report hidden folded --input /hidden.pb

@@ -17,7 +17,7 @@ fn sample_on(series: &str) {
         ),
     );
     scratch.run(&format!(
-        "mkdir -p root/bin root/proc root/sys root/dev root/tmp root/modules; install init root/init
+        "mkdir -p root/bin root/etc root/proc root/sys root/dev root/tmp root/modules; install init root/init
          cp /bin/busybox root/bin
          for program in profctl profiler-daemon; do strip $(which $program) -o root/bin/$program; done
          for program in split stacks; do gcc -O2 -g $W/$program.c -o root/bin/$program; done
@@ -54,6 +54,14 @@ fn sample_on(series: &str) {
     );
     let status = reports.json("status");
     assert!(status["lost_samples"] == 0 && status["problems"] == serde_json::json!([]), "{status}");
+
+    reports.stacks("waits").assert_has("clock_nanosleep;*;do_nanosleep", 80.0);
+    assert!(
+        reports.text("forbidden").contains("kernel.perf_event_paranoid is 3"),
+        "{}",
+        reports.text("forbidden")
+    );
+    reports.stacks("own").assert_has("_start;*;main;simulate;step;major_part", 45.0);
 
     reports
         .stacks("hidden")

@@ -69,16 +69,18 @@ static void waits(void) {
     printf("take_nap %f\ntake_lock %f\nread_pipe %f\n", slept, locked, piped);
 }
 
-static void *echo(void *unused) {
-    for (char byte; read(there[0], &byte, 1) == 1 && write(back[1], &byte, 1) == 1;) {}
-    return unused;
+static void *echo(void *rounds) {
+    for (char byte; read(there[0], &byte, 1) == 1; done |= write(back[1], &byte, 1) != 1) {
+        SPIN((unsigned long)rounds);
+    }
+    return 0;
 }
 
-/* Two threads wake each other as fast as they can. */
-static void storm(void) {
+/* Two threads wake each other, one after spinning for some rounds. */
+static void storm(long spins) {
     pthread_t thread;
     long rounds = 0;
-    pthread_create(&thread, 0, echo, 0);
+    pthread_create(&thread, 0, echo, (void *)spins);
     for (double end = now(CLOCK_MONOTONIC) + 3; now(CLOCK_MONOTONIC) < end; rounds++) {
         done |= write(there[1], "", 1) != 1;
         read_pipe(back[0]);
@@ -113,7 +115,7 @@ int main(int count, char **arguments) {
     if (!strcmp(mode, "waits")) {
         waits();
     } else if (!strcmp(mode, "storm")) {
-        storm();
+        storm(count > 2 ? atol(arguments[2]) : 0);
     } else if (!strcmp(mode, "faults")) {
         for (int round = 0; round < 200; round++) touch_many(), touch_few();
         printf("touch_many 600000\ntouch_few 200000\n");

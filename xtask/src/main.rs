@@ -42,6 +42,9 @@ enum Task {
     Bench {
         /// Run only these benchmarks
         names: Vec<String>,
+        /// Run the 30-minute soak instead
+        #[arg(long, conflicts_with = "names")]
+        soak: bool,
     },
     /// Build a .deb and a tarball into target/dist
     Dist,
@@ -56,7 +59,8 @@ fn main() -> ExitCode {
         Task::BuildEbpf { check: true } => ebpf::check(),
         Task::BuildEbpf { check: false } => ebpf::update(),
         Task::Vm { quick } => vm::run(quick),
-        Task::Bench { names } => tasks::bench(&names),
+        Task::Bench { soak: true, .. } => tasks::bench(&["soak".into()]),
+        Task::Bench { names, .. } => tasks::bench(&names),
         Task::Dist => dist::build(),
         Task::RecordFixtures => tasks::record_fixtures(),
     };

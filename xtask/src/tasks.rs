@@ -97,10 +97,18 @@ fn lint_rust() -> Result<()> {
 }
 
 pub fn bench(names: &[String]) -> Result<()> {
-    setup::packages(&["g++", "postgresql", "python3", "time"])?;
+    setup::packages(&["g++", "linux-perf", "lld", "postgresql", "python3", "time"])?;
+    let is_wanted = |name: &str| names.is_empty() || names.iter().any(|it| it == name);
+    if is_wanted("cost") || is_wanted("server") {
+        tools::lightswitch()?;
+    }
+    if is_wanted("page") {
+        tools::for_browser()?;
+    }
     setup::go()?;
     shell::run(&mut cargo("build --locked --release --workspace"))?;
-    shell::run(as_root(target_dir().join("release/bench")).args(names))
+    let tools = format!("{TOOLS}={}", tools::folder()?.display());
+    shell::run(as_root("env").arg(tools).arg(target_dir().join("release/bench")).args(names))
 }
 
 pub fn record_fixtures() -> Result<()> {

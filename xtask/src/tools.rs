@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::{
     setup,
-    shell::{cache_dir, has_program, read, workspace},
+    shell::{cache_dir, cargo, has_program, read, run, search_path, workspace},
 };
 
 /// Debian has 3.11. The first is one whose frames cannot be read.
@@ -42,6 +42,18 @@ pub fn for_tests() -> Result<()> {
     build.args(["build", "-buildvcs=false", "-o"]).arg(folder.join("receiver"));
     read(build.current_dir(workspace().join("tests/receiver")))?;
     for_browser()
+}
+
+/// A peer in the benchmark. It needs clang 16 under the plain name.
+pub fn lightswitch() -> Result<()> {
+    let root = folder()?.join("lightswitch");
+    if root.join("bin/lightswitch").exists() {
+        return Ok(());
+    }
+    setup::packages(&["clang-16", "libelf-dev", "pkg-config", "zlib1g-dev"])?;
+    let mut install = cargo("install --locked lightswitch@0.7.0 --root");
+    install.arg(root).env("LIBBPF_SYS_LIBRARY_PATH", "/usr/lib/x86_64-linux-gnu");
+    run(install.env("PATH", format!("/usr/lib/llvm-16/bin:{}", search_path())))
 }
 
 /// The web page's linter, type checker and browser driver.

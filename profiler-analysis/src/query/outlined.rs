@@ -6,7 +6,7 @@ use crate::{
     Profile,
     names::Spellings,
     parallel::{Part, outlined_from},
-    profile::{Function, FunctionId, Location, ModuleId},
+    profile::{Function, FunctionId, ModuleId},
 };
 
 /// One function has a [`Function`] for each file that its lines are in.
@@ -14,7 +14,6 @@ type Key<'a> = (ModuleId, &'a str, u32);
 
 pub struct Outlined<'a> {
     profile: &'a Profile,
-    is_outlined: Vec<bool>,
     names: FxHashMap<Key<'a>, Spellings>,
 }
 
@@ -45,24 +44,12 @@ impl<'a> Outlined<'a> {
         let names = found.into_iter().map(|(key, (function, caller))| {
             (key, spell(function, caller.map_or("", |caller| &profile.function(caller).name)))
         });
-        Self { profile, is_outlined, names: names.collect() }
+        Self { profile, names: names.collect() }
     }
 
-    /// How many of a location's outermost functions only wrap the next, as clang's do with `-g`.
-    pub fn wrappers(&self, location: &Location) -> usize {
-        let lines = location.lines.iter().rev();
-        lines.take_while(|line| self.is_outlined[line.function.index()]).count().saturating_sub(1)
-    }
-
-    /// A wrapped function goes by its wrapper, which has the line of the directive.
-    pub fn name(&self, location: &Location, function: FunctionId) -> Option<Spellings> {
-        let is_wrapped =
-            location.lines.iter().rev().nth(self.wrappers(location))?.function == function;
-        let function = if is_wrapped { location.lines.last()?.function } else { function };
+    pub fn name(&self, module: ModuleId, function: FunctionId) -> Option<Spellings> {
         let Function { name, start_line, .. } = self.profile.function(function);
-        self.is_outlined[function.index()]
-            .then(|| self.names.get(&(location.module, name, *start_line)))?
-            .cloned()
+        self.names.get(&(module, name, *start_line)).cloned()
     }
 }
 

@@ -68,17 +68,10 @@ impl Symbols {
             } else {
                 usize::MAX
             };
-            for (depth, line) in location
-                .lines
-                .iter()
-                .rev()
-                .skip(outlined.wrappers(location))
-                .take(shown)
-                .enumerate()
-            {
+            for (depth, line) in location.lines.iter().rev().take(shown).enumerate() {
                 let symbol = *known.entry((location.module, line.function)).or_insert_with(|| {
                     let function = profile.function(line.function);
-                    let spellings = match outlined.name(location, line.function) {
+                    let spellings = match outlined.name(location.module, line.function) {
                         Some(spellings) => spellings,
                         None if has_namesake(location.module, function) => {
                             Spellings::of(&with_declaration(function))

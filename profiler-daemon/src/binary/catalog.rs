@@ -8,7 +8,7 @@ use std::{
     io,
     path::Path,
     rc::{Rc, Weak},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
 };
 
 use profiler_analysis::profile::{FrameKind, Problem, ProblemKind};
@@ -69,6 +69,12 @@ struct File {
     path: String,
     binary: Rc<Binary>,
     module: OnceCell<Arc<Module>>,
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        self.handle.is_mapped.store(false, Ordering::Relaxed);
+    }
 }
 
 /// One version of a file's contents.

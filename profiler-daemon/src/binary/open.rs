@@ -8,7 +8,7 @@ use std::{
         unix::{ffi::OsStrExt, fs::FileExt},
     },
     path::{Path, PathBuf},
-    sync::{Arc, LazyLock, OnceLock},
+    sync::{Arc, LazyLock, OnceLock, atomic::AtomicBool},
 };
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
@@ -53,6 +53,8 @@ pub struct OpenFile {
     pub world_readable: bool,
     /// Where its debug files are to be looked for.
     pub root: Root,
+    /// Whether a process still runs it, as far as the sampler knows.
+    pub is_mapped: AtomicBool,
     /// Read in place of the file, if it is set.
     pub(super) copy: OnceLock<Arc<super::load::PrivateCopy>>,
 }
@@ -67,6 +69,8 @@ fn folder_id(folder: impl AsFd, path: &str) -> Option<(u64, u64)> {
 }
 
 static OWN_ROOT: LazyLock<Option<(u64, u64)>> = LazyLock::new(|| folder_id(CWD, "/"));
+
+static OWN_USR: LazyLock<Option<(u64, u64)>> = LazyLock::new(|| folder_id(CWD, "/usr"));
 
 fn open_path(path: impl AsRef<Path>) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(path.as_ref(), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
@@ -126,6 +130,7 @@ impl OpenFile {
             owner: stat.stx_uid,
             world_readable,
             root,
+            is_mapped: AtomicBool::new(true),
             copy: OnceLock::new(),
         })
     }
@@ -155,7 +160,8 @@ impl OpenFile {
 
     /// Whether holding it could keep a file system from being unmounted.
     pub fn pins_mount(&self) -> bool {
-        OWN_ROOT.is_none_or(|(mount, _)| mount != self.mount) || !self.root.is_own()
+        ![*OWN_ROOT, *OWN_USR].iter().flatten().any(|(mount, _)| *mount == self.mount)
+            || !self.root.is_own()
     }
 
     /// Opens the file behind a region that thread `tid` mapped at `mapped_at`, nanoseconds since
@@ -167,6 +173,14 @@ impl OpenFile {
         mapped_at: i64,
     ) -> io::Result<Self> {
         let own_root = Root::default();
+        let path = without_deleted_suffix(&region.path);
+        // The host's own copy pins no mount, even if the process sees it through one of its own.
+        let shared = path.starts_with("/usr").then(|| own_root.open(&path).ok()).flatten();
+        if let Some(file) = shared.filter(|it| {
+            it.version.device == region.file.device && it.is_the_mapped_one(region, mapped_at)
+        }) {
+            return Ok(file);
+        }
         // These two work for deleted files. The range may hold another file by now. overlayfs
         // reports its own device, and may put a layer's number in the inode's high bits.
         for link in [format!("map_files/{:x}-{:x}", region.start, region.end), "exe".into()] {
@@ -179,7 +193,6 @@ impl OpenFile {
                 return Ok(file);
             }
         }
-        let path = without_deleted_suffix(&region.path);
         let mut error = io::Error::other("it was deleted or replaced");
         for root in root.filter(|root| !root.is_own()).into_iter().chain([&own_root]) {
             match root.open(&path) {

@@ -1,6 +1,11 @@
 //! One `[[push]]` table of the configuration.
 
-use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::PathBuf,
+    time::Duration,
+};
 
 use serde::Deserialize;
 
@@ -39,9 +44,19 @@ fn without_secrets<'de, D: serde::Deserializer<'de>>(text: D) -> Result<Url, D::
     text.try_into().map_err(serde::de::Error::custom)
 }
 
+/// Two that go to one place would share their cursor.
+pub fn distinct<'de, D: serde::Deserializer<'de>>(tables: D) -> Result<Vec<Backend>, D::Error> {
+    let (all, mut seen) = (Vec::<Backend>::deserialize(tables)?, BTreeSet::new());
+    match all.iter().find(|backend| !seen.insert(backend.to_string())) {
+        Some(twice) => Err(serde::de::Error::custom(format!("{twice} is configured twice"))),
+        None => Ok(all),
+    }
+}
+
 impl fmt::Display for Backend {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "pushing to {} at {}", self.backend.name(), self.url.0)?;
+        self.username.iter().try_for_each(|user| write!(formatter, " as {user}"))?;
         self.tenant.iter().try_for_each(|tenant| write!(formatter, " for {}", tenant.0))
     }
 }

@@ -13,13 +13,23 @@ use profiler_analysis::{
     time::Span,
 };
 
-use super::{Backend, PushStatus, cursor::Cursor, protocol::Verdict, series, transport};
+use super::{
+    Backend, PushStatus,
+    cursor::Cursor,
+    protocol::{Protocol, Verdict},
+    series, transport,
+};
 use crate::{engine, random::Random, store::ReadError, sys};
 
 /// History's shortest window.
 const GRAIN: i64 = 10;
 /// A sample may wait ten seconds for its binary.
 const SETTLED_AFTER: i64 = 11;
+/// A cursor that is further ahead of the clock than this was set by another clock.
+const MAX_AHEAD: i64 = 120;
+/// About half an hour's worth. A backend also fails on a request that it cannot convert, and one such
+/// window must not hold up all later ones.
+const MAX_SERVER_ERRORS: u32 = 30;
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
 const MAX_BACK_OFF: Duration = Duration::from_secs(60);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
@@ -63,13 +73,22 @@ impl Delivery {
             log::warn!("{}: how far it got is unknown, so it begins now: {error}", self.backend);
             None
         });
-        let mut done = stored.map_or(now, |stored| stored.clamp(0, now));
+        let mut done = stored.unwrap_or(now).max(0);
+        // A clock that is behind at boot is soon set, and what was delivered must not go again.
+        while done > Timestamp::now().as_second() + MAX_AHEAD {
+            self.report(Some(&format!("it has been served until {}, which is in the future: set the clock, or delete push-*.json in the data folder and restart", time(done))));
+            self.sleep(Duration::from_secs(10))?;
+        }
+        self.report(None);
         let interval = round_down(self.backend.interval.0.as_secs().min(3600) as i64);
         // Time in which the daemon did not run is crossed in growing strides.
         let mut stride = interval;
         loop {
             self.advance(done)?;
-            let kept = self.wait_until_stored(done + interval)?;
+            let Some(kept) = self.wait_until_stored(done, done + interval)? else {
+                done = round_down(Timestamp::now().as_second());
+                continue;
+            };
             if kept.start > done + GRAIN {
                 self.update(|status| status.expired_seconds += (kept.start - done) as u64)?;
                 done = round_down(kept.start);
@@ -122,11 +141,13 @@ impl Delivery {
         self.update(|status| status.done_until = Some(time(done)))
     }
 
-    /// Returns the settled part of history, once it reaches `end`.
-    fn wait_until_stored(&self, end: i64) -> Result<Range<i64>, Stopped> {
+    /// Returns the settled part of history, once it reaches `end`; or `None` if the clock is set back.
+    fn wait_until_stored(&self, done: i64, end: i64) -> Result<Option<Range<i64>>, Stopped> {
         loop {
             let age = Timestamp::now().as_second() - end;
-            if age < SETTLED_AFTER {
+            if end + age < done - MAX_AHEAD {
+                return Ok(None);
+            } else if age < SETTLED_AFTER {
                 self.sleep(Duration::from_secs((SETTLED_AFTER - age).min(60) as u64))?;
                 continue;
             } else if age < 120 {
@@ -135,7 +156,9 @@ impl Delivery {
             let status = self.engine.folder().status();
             match status.start.zip(status.end) {
                 Some((first, last)) if last.as_second() >= end => {
-                    return Ok(first.as_second()..last.as_second().min(end + age - SETTLED_AFTER));
+                    return Ok(Some(
+                        first.as_second()..last.as_second().min(end + age - SETTLED_AFTER),
+                    ));
                 }
                 // The disk is full, and the samples wait in memory.
                 _ => self.sleep(Duration::from_secs(5))?,
@@ -158,7 +181,10 @@ impl Delivery {
 
     fn deliver(&mut self, profiles: Vec<Profile>) -> Result<(), Stopped> {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let requests = profiles.into_iter().flat_map(series::requests);
+        // Pyroscope stores a request's series one by one, so repeating a request of several would repeat some.
+        let is_atomic = self.backend.backend != Protocol::Pyroscope;
+        let requests =
+            profiles.into_iter().flat_map(|profile| series::requests(profile, is_atomic));
         let bodies: Vec<_> =
             requests.map(|it| self.backend.backend.body(&self.backend, &host, &it)).collect();
         sys::release_free_memory();
@@ -185,14 +211,18 @@ impl Delivery {
 
     /// Tries until the backend accepts the request, or refuses it for good with the returned cause.
     fn send(&mut self, body: &[u8]) -> Result<Option<String>, Stopped> {
-        let mut back_off = FIRST_BACK_OFF;
+        let (mut back_off, mut server_errors) = (FIRST_BACK_OFF, 0);
         loop {
             self.sleep(Duration::ZERO)?;
             let (cause, asked) = match transport::send(&self.backend, body) {
                 (Verdict::Later(cause), asked) => (cause, asked.unwrap_or_default()),
+                (Verdict::Failed(cause), asked) if server_errors < MAX_SERVER_ERRORS => {
+                    server_errors += 1;
+                    (cause, asked.unwrap_or_default())
+                }
                 (verdict, _) => {
                     self.report(None);
-                    return Ok(if let Verdict::Never(cause) = verdict {
+                    return Ok(if let Verdict::Never(cause) | Verdict::Failed(cause) = verdict {
                         Some(cause)
                     } else {
                         None

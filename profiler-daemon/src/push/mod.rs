@@ -8,12 +8,19 @@ mod protocol;
 mod series;
 mod transport;
 
-use std::sync::{PoisonError, mpsc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError, mpsc},
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::{backend::Backend, transport::read_token};
+pub use self::{
+    backend::{Backend, distinct},
+    transport::read_token,
+};
 use crate::engine;
 
 /// The counts are since the daemon started, or the backends were last changed.
@@ -32,11 +39,16 @@ pub struct PushStatus {
     pub last_refusal: Option<String>,
 }
 
+/// How long stopping waits for the answers to requests that are under way.
+const STOP_PATIENCE: Duration = Duration::from_secs(2);
+
 /// Dropping it stops the threads, each after the request that it is making.
 #[derive(Default)]
 pub struct Pushers {
     backends: Vec<Backend>,
     running: Vec<mpsc::Sender<()>>,
+    /// By backend, held by its thread, so that a new one begins where the old one ends.
+    turns: HashMap<String, Arc<Mutex<()>>>,
 }
 
 impl Pushers {
@@ -45,6 +57,7 @@ impl Pushers {
             return;
         }
         self.running.clear();
+        self.turns.retain(|_, turn| Arc::strong_count(turn) > 1);
         self.backends.iter().for_each(|old| engine.health.report(&old.to_string(), None));
         self.backends = backends.into();
         let status = |it: &Backend| PushStatus {
@@ -57,10 +70,27 @@ impl Pushers {
         for (index, backend) in backends.iter().enumerate() {
             let (stop, stopped) = mpsc::channel();
             let delivery = delivery::Delivery::new(backend.clone(), index, engine.clone(), stopped);
-            match crate::threads::spawn_essential("push", move || _ = delivery.run()) {
+            let turn = self.turns.entry(backend.to_string()).or_default().clone();
+            let run = move || {
+                let _turn = turn.lock();
+                _ = delivery.run();
+            };
+            match crate::threads::spawn_essential("push", run) {
                 Ok(_) => self.running.push(stop),
                 Err(error) => engine.health.report(&backend.to_string(), Some(error.to_string())),
             }
+        }
+    }
+}
+
+impl Drop for Pushers {
+    fn drop(&mut self) {
+        self.running.clear();
+        let began = Instant::now();
+        while self.turns.values().any(|turn| Arc::strong_count(turn) > 1)
+            && began.elapsed() < STOP_PATIENCE
+        {
+            std::thread::sleep(Duration::from_millis(10));
         }
     }
 }

@@ -21,6 +21,8 @@ pub enum Verdict {
     Accepted,
     /// Something is wrong with the backend or the configuration, and not with the request.
     Later(String),
+    /// An error inside the backend, which may be either.
+    Failed(String),
     Never(String),
 }
 
@@ -156,6 +158,9 @@ impl Protocol {
                     Some(code @ ("3" | "6" | "11")) => {
                         Verdict::Never(format!("gRPC status {code}: {cause}"))
                     }
+                    Some(code @ ("2" | "13")) => {
+                        Verdict::Failed(format!("gRPC status {code}: {cause}"))
+                    }
                     Some(code) => Verdict::Later(format!("gRPC status {code}: {cause}")),
                     None => {
                         Verdict::Later("the answer is not gRPC-Web: is that Parca's URL?".into())
@@ -163,6 +168,7 @@ impl Protocol {
                 }
             }
             (200..300, _) => Verdict::Accepted,
+            (500, _) => Verdict::Failed(format!("HTTP status {status}: {text}")),
             (400 | 409..=417 | 422, _) => Verdict::Never(format!("HTTP status {status}: {text}")),
             _ => Verdict::Later(format!("HTTP status {status}: {text}")),
         }
@@ -177,7 +183,7 @@ mod tests {
     fn only_a_fault_of_the_request_is_permanent() {
         let verdict =
             |protocol: Protocol, status, body: &[u8]| protocol.verdict(status, |_| None, body);
-        for status in [301, 401, 403, 404, 408, 429, 500, 503] {
+        for status in [301, 401, 403, 404, 408, 429, 503] {
             assert!(matches!(verdict(Protocol::Pyroscope, status, b""), Verdict::Later(_)));
         }
         assert!(matches!(verdict(Protocol::Pyroscope, 413, b""), Verdict::Never(_)));

@@ -28,23 +28,32 @@ pub struct Piece {
     pub pprof: Vec<u8>,
 }
 
+/// Kernel workers are numbered, as in `kworker/3:1`.
+fn without_number(name: &str) -> &str {
+    name.split('/').next().unwrap_or(name)
+}
+
 impl Service {
     /// A login session or a container's scope has a new name each time, so only a service's own is used.
     fn of(labels: &Labels) -> Self {
         let unit = labels.unit.as_deref().and_then(|unit| unit.strip_suffix(".service"));
         let name = unit.filter(|_| labels.container.is_none()).or(labels.process.as_deref());
-        // Kernel workers are numbered, as in `kworker/3:1`.
-        let name = name.and_then(|name| name.split('/').next()).filter(|name| !name.is_empty());
-        Self {
-            name: name.unwrap_or("unknown").into(),
-            unit: labels.unit.clone(),
-            container: labels.container.clone(),
-        }
+        let name = name.map(without_number).filter(|name| !name.is_empty());
+        let transient = |unit: &String| {
+            ["session-", "run-"]
+                .into_iter()
+                .find(|it| unit.starts_with(it) && unit.ends_with(".scope"))
+        };
+        let unit = labels
+            .unit
+            .as_ref()
+            .map(|unit| transient(unit).map_or(unit.clone(), |kind| format!("{kind}N.scope")));
+        Self { name: name.unwrap_or("unknown").into(), unit, container: labels.container.clone() }
     }
 }
 
-/// The pieces of each request.
-pub fn requests(mut profile: Profile) -> Vec<Vec<Piece>> {
+/// The pieces of each request: one, unless they `may_share` it.
+pub fn requests(mut profile: Profile, may_share: bool) -> Vec<Vec<Piece>> {
     profile.meta.event = profile.meta.event.replace('-', "_");
     let Ok(view) = View::new(profile, &Query::default()) else { return Vec::new() };
     let mut by_service: BTreeMap<Service, Vec<Sample>> = BTreeMap::new();
@@ -65,7 +74,7 @@ pub fn requests(mut profile: Profile) -> Vec<Vec<Piece>> {
             }
             (size, count) = (size + piece.pprof.len(), count + 1);
             match requests.last_mut() {
-                Some(request) if size <= MAX_REQUEST_BYTES => request.push(piece),
+                Some(request) if may_share && size <= MAX_REQUEST_BYTES => request.push(piece),
                 _ => {
                     size = piece.pprof.len();
                     requests.push(vec![piece]);
@@ -78,8 +87,10 @@ pub fn requests(mut profile: Profile) -> Vec<Vec<Piece>> {
 
 fn piece(service: &Service, whole: &Profile, samples: &[Sample], number: i64) -> Piece {
     // A backend makes a series of each label's every value, and PIDs would be too many.
-    let mut profile =
-        whole.extract(samples, |it| Labels { process: it.process.clone(), ..Labels::default() });
+    let mut profile = whole.extract(samples, |it| Labels {
+        process: it.process.as_deref().map(|name| without_number(name).into()),
+        ..Labels::default()
+    });
     // Two profiles of one series and time may be taken for copies.
     if let Some(span) = &mut profile.meta.span {
         span.start =
@@ -99,7 +110,7 @@ mod tests {
         let line = |stack: u32| format!("main;{}{stack} {}\n", "f".repeat(200), stack % 3 + 1);
         let folded: String = (0..12_000).map(line).collect();
         let profile = profiler_analysis::formats::read(folded.as_bytes(), None).unwrap();
-        let (total, requests) = (profile.total(), requests(profile));
+        let (total, requests) = (profile.total(), requests(profile, true));
         let size = |request: &Vec<Piece>| request.iter().map(|it| it.pprof.len()).sum::<usize>();
         assert!(requests.len() > 2 && requests.iter().all(|it| size(it) <= MAX_REQUEST_BYTES));
         assert_eq!(

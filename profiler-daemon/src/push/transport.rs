@@ -56,10 +56,15 @@ pub fn send(backend: &Backend, body: &[u8]) -> (Verdict, Option<Duration>) {
     let mut secrets = Vec::new();
     let (mut verdict, wait) = exchange(backend, body, &mut secrets)
         .unwrap_or_else(|error| (Verdict::Later(format!("{error:#}")), None));
-    if let Verdict::Later(cause) | Verdict::Never(cause) = &mut verdict {
+    if let Verdict::Later(cause) | Verdict::Failed(cause) | Verdict::Never(cause) = &mut verdict {
         // A backend may quote what it was sent.
         let hidden =
             secrets.iter().fold(cause.clone(), |cause, secret| cause.replace(secret, "[token]"));
+        // Pyroscope quotes a series' labels before it gives the reason, and every user sees this.
+        let hidden = hidden
+            .split_once("'{")
+            .zip(hidden.rsplit_once("}'"))
+            .map_or(hidden.clone(), |((before, _), (_, after))| format!("{before}...{after}"));
         let words: Vec<&str> = hidden.split_whitespace().collect();
         *cause = words.join(" ").trim_end_matches(':').chars().take(MAX_CAUSE).collect();
     }
@@ -88,12 +93,24 @@ fn exchange(
         request = request.header("authorization", format!("{scheme} {credentials}"));
         secrets.extend([credentials, token]);
     }
-    let (head, answer) = request.send(body)?.into_parts();
+    let (head, answer) = request.send(body).map_err(explain)?.into_parts();
     let header = |name: &str| Some(head.headers.get(name)?.to_str().ok()?.to_owned());
     let mut bytes = Vec::new();
     _ = answer.into_reader().take(MAX_RESPONSE).read_to_end(&mut bytes);
     let wait = header("retry-after").and_then(|text| parse_retry_after(&text, Timestamp::now()));
     Ok((protocol.verdict(head.status.as_u16(), header, &bytes), wait))
+}
+
+fn explain(error: ureq::Error) -> anyhow::Error {
+    let is_blocked = matches!(error, ureq::Error::Timeout(_) | ureq::Error::HostNotFound)
+        || matches!(&error, ureq::Error::Io(error) if error.kind() != std::io::ErrorKind::InvalidData);
+    if is_blocked && std::env::var_os("INVOCATION_ID").is_some() {
+        anyhow!(
+            "{error} (the service has no network until `systemctl edit profiler` adds IPAddressAllow=)"
+        )
+    } else {
+        error.into()
+    }
 }
 
 /// Seconds, or a date.

@@ -17,6 +17,7 @@ const MAX_CGROUPS: usize = 1 << 14;
 const MAX_SPARE_BUFFERS: usize = 64;
 const MAX_SPARE_BUFFER_SIZE: usize = 64 << 10;
 
+#[derive(Clone)]
 pub struct RawSample {
     pub header: Sample,
     /// Innermost first.

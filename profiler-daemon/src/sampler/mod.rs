@@ -7,7 +7,7 @@ mod requests;
 mod resolver;
 mod rules;
 mod run;
-mod source;
+pub mod source;
 mod stacks;
 mod stitch;
 mod weights;
@@ -24,7 +24,7 @@ use rustc_hash::FxHashSet;
 use rustix::event::{EventfdFlags, eventfd};
 
 pub use self::{
-    inbox::RawSample,
+    inbox::{Inbox, RawSample},
     requests::KernelRequest,
     rules::{RuleSet, Rules},
 };
@@ -71,13 +71,14 @@ pub struct Options {
     /// not lowered even if samples are lost.
     pub cpu_budget: Option<f64>,
     pub tap: Option<Tap>,
+    pub filter: Option<source::Filter>,
 }
 
 impl Options {
     /// CPU time, by eBPF.
     pub fn new(frequency: u32, scope: Scope) -> Self {
         let (events, method, rules) = (vec![Event::CPU], Method::Ebpf, Rules::default());
-        Self { frequency, events, scope, method, rules, cpu_budget: None, tap: None }
+        Self { frequency, events, scope, method, rules, cpu_budget: None, tap: None, filter: None }
     }
 }
 
@@ -167,7 +168,7 @@ impl Drop for Sampler {
 
 /// The samples in one ring buffer record. For fuzzing.
 pub(crate) fn count_samples(record: &[u8]) -> usize {
-    let mut inbox = inbox::Inbox::default();
+    let mut inbox = Inbox::default();
     inbox.receive(record);
     inbox.samples.len() + usize::from(source::parse_sample(record).is_some())
 }

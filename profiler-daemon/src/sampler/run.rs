@@ -88,6 +88,8 @@ impl Loop {
             Method::Ebpf => Box::new(Ebpf::open(&options)?),
             Method::Perf => Box::new(Perf::open(&options, launcher.1)?),
         };
+        let source =
+            options.filter.take().into_iter().fold(source, |source, filter| filter(source));
         let (workers, for_files, for_runtimes) =
             (Workers::default(), mailbox.clone(), mailbox.clone());
         let catalog =

@@ -51,7 +51,9 @@ pub async fn serve_tcp<S>(
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let connection = connection().serve_connection(TokioIo::new(stream), service.clone());
+        // A client that has gone must give up its place, and its query.
+        let connection =
+            connection().half_close(false).serve_connection(TokioIo::new(stream), service.clone());
         tokio::spawn(async move {
             _ = tokio::time::timeout(patience, connection).await;
             drop(place);

@@ -1,6 +1,6 @@
 //! Interns the modules, labels, locations, stacks and functions of the segment being written.
 
-use std::{collections::hash_map::Entry, sync::Arc};
+use std::{sync::Arc, time::Instant};
 
 use indexmap::IndexSet;
 use profiler_analysis::{
@@ -10,7 +10,8 @@ use profiler_analysis::{
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::{
-    format::{Additions, Context, FunctionList, Key, NameBlock},
+    format::{Additions, Context, FunctionList, Key, Location, NameBlock},
+    naming::Urgency,
     tables::{NameTables, Tables},
 };
 use crate::{
@@ -21,14 +22,14 @@ use crate::{
 };
 
 /// Roughly what an entry of each kind takes in memory, besides its strings.
-const STACK_BYTES: usize = 24;
+const STACK_BYTES: usize = 36;
 const LOCATION_BYTES: usize = 48;
 const RECORD_BYTES: usize = 200;
 
 /// A function's code is kept once it has had this much CPU time in a few seconds. Keeping that of
 /// every function ever sampled would take more space than the samples.
 const HOT_NANOS: u64 = 100_000_000;
-/// Time in the functions that it calls counts for this fraction.
+/// Of the samples in the functions that it calls, one in this many counts.
 const CALLEES_DIVISOR: u64 = 4;
 
 /// Locations of one module that have no names yet.
@@ -49,24 +50,30 @@ pub struct Dictionary {
     modules: FxHashMap<ModuleInfo, u32>,
     contexts: IndexSet<Context, FxBuildHasher>,
     locations: FxHashMap<(u32, u64), u32>,
-    stacks: FxHashMap<(u32, u32), u32>,
+    /// By parent, module and address: the stack and its location. A known frame takes this one look-up.
+    stacks: FxHashMap<(u32, u32, u64), (u32, u32)>,
     functions: IndexSet<Function, FxBuildHasher>,
     bytes: usize,
     /// Locations that an earlier run stored and was killed before it named.
     never_named: FxHashSet<u32>,
+    /// By module.
+    first_named: FxHashMap<u32, Instant>,
     /// Shortcuts that last for one batch, while its `Arc`s keep their addresses from being reused.
     recent_modules: FxHashMap<usize, u32>,
+    last_module: (usize, u32),
+    /// Counts samples, of which some warm their callers.
+    seen: u64,
     recent_tasks: FxHashMap<(Task, Event, u64, Option<Team>), u32>,
     /// By module and entry: the CPU time beneath each function lately, or `None` once it has been hot.
     heat: FxHashMap<(u32, u64), Option<u64>>,
     /// By module.
-    pub hot: FxHashMap<u32, Hot>,
+    hot: FxHashMap<u32, Hot>,
     /// What has not been written yet.
     pub code: Vec<(u32, FunctionCode)>,
     pub additions: Additions,
     pub names: Vec<NameBlock>,
     /// By module.
-    pub unnamed: FxHashMap<u32, Unnamed>,
+    unnamed: FxHashMap<u32, Unnamed>,
     /// By module, the new locations that a runtime has named.
     named: FxHashMap<u32, (Vec<u32>, Names)>,
 }
@@ -89,7 +96,12 @@ impl Dictionary {
             modules: tables.modules.into_iter().zip(0..).collect(),
             contexts: tables.contexts.into_iter().collect(),
             locations: tables.locations.iter().map(|it| (it.module, it.address)).zip(0..).collect(),
-            stacks: tables.stacks.into_iter().zip(0..).skip(1).collect(),
+            stacks: (tables.stacks.iter().zip(0..).skip(1))
+                .map(|(&(parent, location), id)| {
+                    let Location { module, address, .. } = tables.locations[location as usize];
+                    ((parent, module, address), (id, location))
+                })
+                .collect(),
             ..Self::default()
         }
     }
@@ -101,6 +113,7 @@ impl Dictionary {
 
     pub fn end_batch(&mut self) {
         self.recent_modules.clear();
+        self.last_module = (0, 0);
         self.recent_tasks.clear();
         for (module, (locations, names)) in std::mem::take(&mut self.named) {
             self.add_names(module, &locations, Named { names, source: 0 });
@@ -114,13 +127,15 @@ impl Dictionary {
             Trigger::Block => 0,
             Trigger::Counter { .. } => HOT_NANOS / 10,
         };
+        self.seen += 1;
+        let warms_callers = self.seen.is_multiple_of(CALLEES_DIVISOR);
         let innermost =
             sample.frames.iter().rposition(|it| matches!(it.module.naming, Naming::File(_)));
         let stack = sample.frames.iter().enumerate().fold(0, |parent, (depth, frame)| {
             self.stack(
                 parent,
                 frame,
-                if Some(depth) == innermost { heat } else { heat / CALLEES_DIVISOR },
+                if Some(depth) == innermost || warms_callers { heat } else { 0 },
             )
         });
         Key { context: self.context(sample, boot), tid: sample.tid, stack }
@@ -164,35 +179,41 @@ impl Dictionary {
     }
 
     fn stack(&mut self, parent: u32, frame: &Frame, weight: u64) -> u32 {
-        let (module, next_location) = (self.module(&frame.module), self.locations.len() as u32);
-        let location = *self.locations.entry((module, frame.address)).or_insert(next_location);
-        let is_new_location = location == next_location;
-        if is_new_location {
-            self.add_location(module, frame);
+        let pointer = Arc::as_ptr(&frame.module).addr();
+        if self.last_module.0 != pointer {
+            self.last_module = (pointer, self.module(&frame.module));
         }
-        if is_new_location || self.never_named.remove(&location) {
-            match &frame.function {
-                Some(function) => {
-                    self.name(module, location, function, frame.address - frame.entry)
-                }
-                None => self.await_names(module, location, frame),
-            }
-        }
+        let module = self.last_module.1;
         self.warm(module, frame, weight);
-        let id = self.stacks.len() as u32 + 1;
-        match self.stacks.entry((parent, location)) {
-            Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(new) => {
-                self.bytes += STACK_BYTES;
-                self.additions.stack_parents.push(id - parent);
-                self.additions.stack_locations.push(if is_new_location { 0 } else { location + 1 });
-                *new.insert(id)
-            }
+        let known = self.stacks.get(&(parent, module, frame.address)).copied();
+        let (id, location) = known.unwrap_or_else(|| self.add_stack(parent, module, frame));
+        if !self.never_named.is_empty() && self.never_named.remove(&location) {
+            self.find_name(module, location, frame);
         }
+        id
+    }
+
+    /// Returns its location too.
+    fn add_stack(&mut self, parent: u32, module: u32, frame: &Frame) -> (u32, u32) {
+        let (id, next_location) = (self.stacks.len() as u32 + 1, self.locations.len() as u32);
+        let location = *self.locations.entry((module, frame.address)).or_insert(next_location);
+        if location == next_location {
+            self.add_location(module, frame);
+            self.find_name(module, location, frame);
+        }
+        self.bytes += STACK_BYTES;
+        self.additions.stack_parents.push(id - parent);
+        self.additions.stack_locations.push(if location == next_location {
+            0
+        } else {
+            location + 1
+        });
+        self.stacks.insert((parent, module, frame.address), (id, location));
+        (id, location)
     }
 
     fn warm(&mut self, module: u32, frame: &Frame, weight: u64) {
-        if !matches!(frame.module.naming, Naming::File(_)) {
+        if weight == 0 || frame.module.file().is_none() {
             return;
         }
         let heat = self.heat.entry((module, frame.entry)).or_insert(Some(0));
@@ -204,6 +225,23 @@ impl Dictionary {
                 .entries
                 .push(frame.entry);
         }
+    }
+
+    /// Removes what awaits the helper and is at least as urgent as `least`.
+    pub fn take_unnamed(&mut self, least: Urgency) -> Vec<(u32, Unnamed)> {
+        let is_due = |id: &u32, it: &mut Unnamed| {
+            it.module.file().is_some()
+                && Urgency::of(&it.module, self.first_named.get(id).copied()) >= least
+        };
+        self.unnamed.extract_if(is_due).collect()
+    }
+
+    pub fn take_hot(&mut self, least: Urgency) -> Vec<(u32, Hot)> {
+        self.hot
+            .extract_if(|id, it| {
+                Urgency::of(&it.module, self.first_named.get(id).copied()) >= least
+            })
+            .collect()
     }
 
     /// Forgets the heat of the functions that have not become hot.
@@ -238,8 +276,10 @@ impl Dictionary {
         }
     }
 
-    fn await_names(&mut self, module: u32, location: u32, frame: &Frame) {
-        if !matches!(frame.module.naming, Naming::None) {
+    fn find_name(&mut self, module: u32, location: u32, frame: &Frame) {
+        if let Some(function) = &frame.function {
+            self.name(module, location, function, frame.address - frame.entry);
+        } else if !matches!(frame.module.naming, Naming::None) {
             let new = || Unnamed {
                 module: frame.module.clone(),
                 locations: Vec::new(),
@@ -276,6 +316,7 @@ impl Dictionary {
     }
 
     pub fn add_names(&mut self, module: u32, locations: &[u32], named: Named) {
+        self.first_named.entry(module).or_insert_with(Instant::now);
         let list =
             if self.functions.is_empty() { FunctionList::Restart } else { FunctionList::Continue };
         let mut block = NameBlock { list, ..name_block(module, locations, named) };

@@ -17,6 +17,7 @@ use super::{
     dictionary::{Dictionary, Hot, Unnamed},
     folder,
     format::{self, Counts, Key},
+    naming::Urgency,
     rollup::{self, TIERS},
     segment::{self, SegmentError},
     tables::{NameTables, Tables},
@@ -200,13 +201,10 @@ impl History {
         }
     }
 
-    /// Removes the locations that await the helper and are `wanted`. Each comes with a ticket.
-    pub fn take_unnamed(
-        &mut self,
-        wanted: impl Fn(&Unnamed) -> bool,
-    ) -> Vec<((u64, u32), Unnamed)> {
-        let is_file = |it: &Unnamed| matches!(it.module.naming, crate::sample::Naming::File(_));
-        let taken = self.open.dictionary.unnamed.extract_if(|_, it| is_file(it) && wanted(it));
+    /// Removes the locations that await the helper and are at least as urgent as `least`. Each
+    /// module's come with a ticket.
+    pub fn take_unnamed(&mut self, least: Urgency) -> Vec<((u64, u32), Unnamed)> {
+        let taken = self.open.dictionary.take_unnamed(least).into_iter();
         taken.map(|(module, unnamed)| ((self.generation, module), unnamed)).collect()
     }
 
@@ -216,14 +214,10 @@ impl History {
         }
     }
 
-    /// Removes the functions that have become hot, each module's with a ticket.
-    pub fn take_hot(&mut self) -> Vec<((u64, u32), Hot)> {
-        self.open
-            .dictionary
-            .hot
-            .drain()
-            .map(|(module, hot)| ((self.generation, module), hot))
-            .collect()
+    /// Removes the functions that have become hot and are that urgent, each module's with a ticket.
+    pub fn take_hot(&mut self, least: Urgency) -> Vec<((u64, u32), Hot)> {
+        let taken = self.open.dictionary.take_hot(least).into_iter();
+        taken.map(|(module, hot)| ((self.generation, module), hot)).collect()
     }
 
     /// Begins a new period in which functions may become hot.

@@ -25,6 +25,7 @@ mod dictionary;
 mod folder;
 mod format;
 mod history;
+mod naming;
 mod plan;
 mod reader;
 mod rollup;
@@ -39,6 +40,7 @@ pub use self::{
     folder::Folder,
     format::Key,
     history::History,
+    naming::Urgency,
     reader::{Origins, ReadError, Request, read},
     service::{Store, StoreHandle},
 };

@@ -13,6 +13,7 @@ use profiler_analysis::code::FunctionCode;
 use super::{
     Folder, History,
     dictionary::{Hot, Unnamed},
+    naming::{Rounds, Urgency},
 };
 use crate::{
     config::Retention,
@@ -23,8 +24,9 @@ use crate::{
     threads::spawn_essential,
 };
 
-/// Names arrive one flush after their samples, and both must be on disk within ten seconds.
-const FLUSH_INTERVAL: Duration = Duration::from_millis(3900);
+/// A sample and the name of a new binary's function must both be on disk within ten seconds.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(6900);
+const NAMING_INTERVAL: Duration = Duration::from_millis(2900);
 /// With no samples, only the passing of time is to be written.
 const IDLE_FLUSH_INTERVAL: Duration = Duration::from_secs(60);
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(60);
@@ -133,6 +135,7 @@ struct Service {
     last_flush: Instant,
     last_cooling: Instant,
     last_maintenance: Option<Instant>,
+    rounds: Rounds,
     clock: AgeClock,
     health: Arc<Health>,
     /// When a job last ended, or none was out.
@@ -158,6 +161,7 @@ impl Service {
             last_flush: Instant::now(),
             last_cooling: Instant::now(),
             last_maintenance: None,
+            rounds: Rounds::default(),
             clock,
             health,
             last_progress: Instant::now(),
@@ -168,7 +172,11 @@ impl Service {
         let mut stopped: Option<Instant> = None;
         loop {
             let (jobs_done, was_idle) = (self.jobs_done, self.jobs_done == self.jobs_sent);
-            match messages.recv_timeout(Duration::from_secs(2)) {
+            match messages.recv_timeout(if was_idle && stopped.is_none() {
+                IDLE_FLUSH_INTERVAL
+            } else {
+                Duration::from_secs(2)
+            }) {
                 Ok(Message::Batch(batch)) => self.add(&batch),
                 Ok(Message::Named { ticket, locations, named }) => {
                     self.history.add_names(ticket, &locations, named);
@@ -179,7 +187,7 @@ impl Service {
                     self.jobs_done += 1;
                 }
                 Ok(Message::Sync(done)) => {
-                    self.ask_for_names(|_| true);
+                    self.ask_for_names(Urgency::NextRound);
                     self.syncs.push((self.jobs_sent, Instant::now(), done));
                 }
                 Ok(Message::Damaged(path, cause)) => self.history.set_aside(&path, &cause),
@@ -187,11 +195,14 @@ impl Service {
                     (self.history.retention, self.last_maintenance) = (retention, None)
                 }
                 Ok(Message::Stop) => {
-                    self.ask_for_names(|_| true);
+                    self.ask_for_names(Urgency::NextRound);
                     self.flush();
                     stopped = Some(Instant::now());
                 }
                 Err(_) => {}
+            }
+            if self.jobs_done == self.jobs_sent {
+                self.rounds.end();
             }
             if was_idle || jobs_done != self.jobs_done {
                 self.last_progress = Instant::now();
@@ -238,16 +249,18 @@ impl Service {
         self.history.add(batch);
         let interval = if self.history.has_news() { FLUSH_INTERVAL } else { IDLE_FLUSH_INTERVAL };
         let is_due = self.last_flush.elapsed() >= interval;
-        if self.last_cooling.elapsed() >= FLUSH_INTERVAL {
+        let is_naming_due = self.last_cooling.elapsed() >= NAMING_INTERVAL;
+        if is_naming_due {
             self.last_cooling = Instant::now();
             self.history.cool();
         }
         let is_full = self.history.is_segment_full(sys::wall_nanos());
-        self.ask_for_names(|it| {
-            is_due
-                || is_full
-                || matches!(&it.module.naming, Naming::File(file) if file.pins_mount())
-        });
+        let least = match () {
+            () if is_full || (is_naming_due && self.rounds.begin_if_due()) => Urgency::NextRound,
+            () if is_naming_due => Urgency::Soon,
+            () => Urgency::Now,
+        };
+        self.ask_for_names(least);
         if is_full {
             self.full_since.get_or_insert_with(Instant::now);
         }
@@ -271,11 +284,12 @@ impl Service {
         sys::release_free_memory();
     }
 
-    fn ask_for_names(&mut self, wanted: impl Fn(&Unnamed) -> bool) {
+    /// Asks for all that is at least as urgent as `least`.
+    fn ask_for_names(&mut self, least: Urgency) {
         if self.jobs_sent - self.jobs_done >= MAX_NAMING_JOBS {
             return;
         }
-        for (ticket, Hot { module, entries }) in self.history.take_hot() {
+        for (ticket, Hot { module, entries }) in self.history.take_hot(least) {
             let (handle, Naming::File(file)) = (self.handle.clone(), &module.naming) else {
                 continue;
             };
@@ -287,7 +301,7 @@ impl Service {
                 move |functions| _ = handle.0.send(Message::Code { ticket, functions }),
             );
         }
-        for (ticket, Unnamed { module, locations, targets }) in self.history.take_unnamed(wanted) {
+        for (ticket, Unnamed { module, locations, targets }) in self.history.take_unnamed(least) {
             let handle = self.handle.clone();
             self.jobs_sent += 1;
             self.symbolizer.name(module, targets, move |named| {

@@ -59,6 +59,7 @@ enum Command {
         reads_dwarf: bool,
         done: mpsc::Sender<Found>,
     },
+    StayWarm,
     Configure(Settings),
 }
 
@@ -136,6 +137,11 @@ impl Symbolizer {
             done,
         });
         result.recv().unwrap_or_default()
+    }
+
+    /// Someone has asked a question, so what has been parsed is kept for longer.
+    pub fn stay_warm(&self) {
+        _ = self.0.send(Command::StayWarm);
     }
 
     pub fn configure(&self, settings: Settings) {

@@ -19,7 +19,9 @@ use super::{
 use crate::{binary::OpenFile, health::Health, sample::ModuleInfo};
 
 /// Parsed debug information is kept this long after its last use. With none left, the helper exits.
-const IDLE: Duration = Duration::from_secs(60);
+const IDLE: Duration = Duration::from_secs(6);
+/// The same while someone asks questions, as more are likely to follow.
+const IDLE_WHILE_ASKED: Duration = Duration::from_secs(90);
 /// The source of names that the helper failed on. A later run, or a higher limit, tries again.
 const FAILED: SourceId = SourceId::MAX;
 const MAX_SESSIONS: usize = 16;
@@ -50,6 +52,7 @@ pub struct Worker {
     helper: Option<Helper>,
     sessions: HashMap<ModuleInfo, Session>,
     next_session: u64,
+    last_asked: Option<Instant>,
     /// The files of running processes, which history may ask about.
     live: HashMap<ModuleInfo, Weak<OpenFile>>,
     /// Files that the helper failed on, so that it is not made to fail on them again.
@@ -65,6 +68,7 @@ impl Worker {
             helper: None,
             sessions: HashMap::new(),
             next_session: 0,
+            last_asked: None,
             live: HashMap::new(),
             failed: HashMap::new(),
             health,
@@ -73,9 +77,11 @@ impl Worker {
 
     pub fn run(mut self, commands: &mpsc::Receiver<Command>) {
         loop {
-            let is_pinning = self.sessions.values().any(|session| session.pinning.is_some());
-            match commands.recv_timeout(if is_pinning { Duration::from_secs(1) } else { IDLE / 4 })
-            {
+            match commands.recv_timeout(if self.helper.is_some() {
+                Duration::from_secs(1)
+            } else {
+                Duration::MAX
+            }) {
                 Ok(command) => self.handle(command),
                 Err(mpsc::RecvTimeoutError::Timeout) => {}
                 Err(mpsc::RecvTimeoutError::Disconnected) => return,
@@ -126,6 +132,7 @@ impl Worker {
                 });
                 _ = done.send(found.unwrap_or_default());
             }
+            Command::StayWarm => self.last_asked = Some(Instant::now()),
             Command::Configure(settings) => {
                 self.memory_limit = settings.memory_limit.0;
                 self.finder.configure(settings);
@@ -228,7 +235,9 @@ impl Worker {
             info.clone(),
             Session { id, source: files.source, used: Instant::now(), pinning },
         );
-        ask(helper, id, &|path| self.finder.split_unit(info, files, path))
+        let answer = ask(helper, id, &|path| self.finder.split_unit(info, files, path));
+        self.sessions.entry(info.clone()).and_modify(|session| session.used = Instant::now());
+        answer
     }
 
     fn close_unused(&mut self) {
@@ -239,9 +248,12 @@ impl Worker {
             .map(|it| it.used)
             .min()
             .filter(|_| self.sessions.len() > MAX_SESSIONS);
+        let is_asked = self.last_asked.is_some_and(|at| at.elapsed() < IDLE_WHILE_ASKED);
+
+        let idle = if is_asked { IDLE_WHILE_ASKED } else { IDLE };
         let is_unused = |_: &ModuleInfo, session: &mut Session| {
             let is_orphan = session.pinning.as_ref().is_some_and(|file| file.strong_count() == 0);
-            is_orphan || session.used.elapsed() > IDLE || Some(session.used) == oldest
+            is_orphan || session.used.elapsed() > idle || Some(session.used) == oldest
         };
         let closed: Vec<_> =
             self.sessions.extract_if(is_unused).map(|(_, session)| session.id).collect();

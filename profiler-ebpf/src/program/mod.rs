@@ -20,7 +20,7 @@ use aya_ebpf::{
 };
 use profiler_common::{Settings, counter};
 
-use self::sample::Lane;
+use self::sample::{Cause, Lane};
 
 #[unsafe(no_mangle)]
 static SETTINGS: Global<Settings> =
@@ -49,10 +49,16 @@ pub(crate) use setting;
 #[perf_event]
 fn sample(ctx: PerfEventContext) -> u32 {
     // SAFETY: the context is the kernel's.
-    let (event, period) =
-        unsafe { (bpf_get_attach_cookie(ctx.as_ptr()), (*ctx.ctx).sample_period) };
+    let (event, period, ip) = unsafe {
+        (bpf_get_attach_cookie(ctx.as_ptr()), (*ctx.ctx).sample_period, (*ctx.ctx).regs.rip)
+    };
     if let Some((task, scratch)) = sample::begin(Lane::Perf) {
-        scratch.take(&ctx, &task, (event, period), &SAMPLE_PYTHON);
+        scratch.take(
+            &ctx,
+            &task,
+            Cause { event, weight: period, is_in_kernel: ip.cast_signed() < 0 },
+            &SAMPLE_PYTHON,
+        );
     }
     0
 }
@@ -70,7 +76,12 @@ fn switch(ctx: RawTracePointContext) -> u32 {
     if ctx.arg::<u64>(0) as u8 == 0
         && let Some((task, scratch, weight)) = blocks::choose(ctx.arg(1))
     {
-        scratch.take(&ctx, &task, (setting!(block_event).into(), weight), &SWITCH_PYTHON);
+        scratch.take(
+            &ctx,
+            &task,
+            Cause { event: setting!(block_event).into(), weight, is_in_kernel: true },
+            &SWITCH_PYTHON,
+        );
     }
     0
 }

@@ -23,6 +23,12 @@ pub enum Lane {
 }
 const LANES: u32 = 2;
 
+pub struct Cause {
+    pub event: u64,
+    pub weight: u64,
+    pub is_in_kernel: bool,
+}
+
 #[map]
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(LANES, 0);
 /// By the low bits of its PID, a signature of the process that the daemon was last told of.
@@ -76,7 +82,7 @@ impl Scratch {
         &mut self,
         ctx: &impl EbpfContext,
         task: &Task,
-        (event, weight): (u64, u64),
+        Cause { event, weight, is_in_kernel }: Cause,
         python: &ProgramArray,
     ) {
         count(counter::TAKEN);
@@ -94,11 +100,14 @@ impl Scratch {
         sample.cgroup = cgroup.id;
         self.is_urgent = announce(&ring, task, sample, &cgroup).into();
 
-        let room = size_of_val(&self.kernel_frames) as u64;
-        let frames = self.kernel_frames.as_mut_ptr().cast();
-        // SAFETY: the buffer has `room` bytes.
-        let written = unsafe { bpf_get_stack(ctx.as_ptr(), frames, room as u32, 0) } as u64;
-        self.kernel_bytes = if written <= room { written } else { 0 };
+        self.kernel_bytes = 0;
+        if is_in_kernel {
+            let room = size_of_val(&self.kernel_frames) as u64;
+            let frames = self.kernel_frames.as_mut_ptr().cast();
+            // SAFETY: the buffer has `room` bytes.
+            let written = unsafe { bpf_get_stack(ctx.as_ptr(), frames, room as u32, 0) } as u64;
+            self.kernel_bytes = if written <= room { written } else { 0 };
+        }
 
         if sample.flags & sample_flag::NO_USER_STACK == 0 && !sample.registers.is_32_bit() {
             self.plan.make(task, sample);

@@ -26,7 +26,7 @@ pub fn assert_near_truth(top: &Value, truth: &str, percent: f64) {
 fn record(scratch: &Scratch, event: &str, mode: &str) -> (Value, String) {
     let truth = scratch
         .profctl(&format!(
-            "record -F 997 --event {event} --output out.pb -- taskset -c 0 ./events {mode}"
+            "record -F 997 --event {event} --output out.pb -- taskset -c 0 chrt --batch 0 ./events {mode}"
         ))
         .text();
     (scratch.json("top --input out.pb"), truth)
@@ -45,9 +45,9 @@ fn a_sleep_a_lock_a_pipe_and_a_storm() {
             .assert_has("take_nap;*;do_nanosleep", 10.0)
             .assert_lacks("__schedule");
 
-        // Only some of these blocks are sampled, and each lasts about as long as taking its sample.
-        let (top, truth) = record(scratch, "off-cpu", "storm");
-        assert_near_truth(&top, &truth, 50.0);
+        // Only some of these blocks are sampled.
+        let (top, truth) = record(scratch, "off-cpu", "storm 30000");
+        assert_near_truth(&top, &truth, 15.0);
     });
 }
 

@@ -28,6 +28,9 @@ pub struct Counts {
     pub cpus: usize,
 }
 
+/// Puts a source in front of the real one. A benchmark uses it to replay samples.
+pub type Filter = Box<dyn FnOnce(Box<dyn Source>) -> Box<dyn Source> + Send>;
+
 pub trait Source {
     /// Samples wherever it does not yet. Returns whether process events may have been missed.
     fn start(&mut self, frequency: u32) -> Result<bool>;

@@ -7,7 +7,7 @@ use profiler_analysis::{
 };
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Detail, Request};
+use super::{Detail, Request, Selection};
 use crate::{
     process::cgroup,
     store::{
@@ -55,6 +55,19 @@ fn labels(context: &Context, tid: u32) -> Labels {
     }
 }
 
+/// A timeline has each set of labels once for each step, so it keeps only those that it shows or selects by.
+fn coarsen(labels: Labels, selection: &Selection) -> Labels {
+    let is_one_process = selection.pid.is_some();
+    Labels {
+        pid: labels.pid.filter(|_| is_one_process),
+        process_start: labels.process_start.filter(|_| is_one_process),
+        cgroup: labels.cgroup.filter(|_| selection.cgroup.is_some() || selection.unit.is_some()),
+        thread: None,
+        team: None,
+        ..labels
+    }
+}
+
 impl<'a> Tally<'a> {
     pub fn new(tables: &'a Tables, request: &'a Request<'a>) -> Self {
         Self {
@@ -70,7 +83,9 @@ impl<'a> Tally<'a> {
     }
 
     pub fn len(&self) -> usize {
-        self.others.len()
+        /// A set of labels takes as much memory as this many stacks.
+        const LABELS: usize = 10;
+        self.others.len() + LABELS * self.labels.len()
     }
 
     fn select(&mut self, id: u32, context: &Context, tid: u32) -> Option<u32> {
@@ -83,6 +98,8 @@ impl<'a> Tally<'a> {
             let labels = is_wanted
                 .then(|| Labels { step: self.step, ..labels(context, tid) })
                 .filter(|labels| selection.matches(labels))?;
+            let labels =
+                if detail == Detail::Timeline { coarsen(labels, selection) } else { labels };
             self.period = i64::try_from(context.weight).ok();
             let is_merged = detail == Detail::Stacks && !self.labels.is_empty();
             Some(if is_merged { 0 } else { self.labels.insert_full(labels).0 as u32 })

@@ -297,7 +297,25 @@ impl Session {
             outermost.name = exported.map_or(std::mem::take(&mut outermost.name), String::from);
         }
         self.join_parts(target.address, &mut frames);
-        // GCC does not say where an OpenMP body is declared, but its first instruction is there.
+        self.place_outlined(target, &mut frames, find_unit);
+        frames
+    }
+
+    /// Gives the body of an OpenMP construct the line of its directive.
+    fn place_outlined(
+        &mut self,
+        target: Target,
+        frames: &mut Vec<SourceFrame>,
+        find_unit: FindUnit<'_>,
+    ) {
+        // clang inlines the body into a wrapper, which has that line.
+        if let [.., body, wrapper] = frames.as_mut_slice()
+            && outlined_from(&body.name).and(outlined_from(&wrapper.name)).is_some()
+        {
+            (body.name, body.start_line) = (std::mem::take(&mut wrapper.name), wrapper.start_line);
+            frames.pop();
+        }
+        // GCC does not say where it is declared, but its first instruction is there.
         if let Some((body, dwarf)) = frames.last_mut().zip(self.dwarf.as_mut())
             && body.start_line == 0
             && outlined_from(&body.name).is_some()
@@ -305,7 +323,6 @@ impl Session {
             let first = dwarf.frames(target.entry, find_unit).unwrap_or_default();
             body.start_line = first.last().map_or(0, |it| it.line);
         }
-        frames
     }
 
     /// GCC splits a function into a head, which it inlines, and a `.part`, which the head calls or

@@ -1,127 +1,101 @@
-//! What the profiler takes from a busy machine: a `g++` loop and a Python loop, at 97 Hz.
+//! The cost of a sample beside the peers', at 97 Hz.
+//!
+//! Ours runs throughout, and is measured in periods that each have one round of naming. The peers take
+//! turns beside it, so all see the same work at the same time.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    thread::sleep,
-    time::{Duration, Instant},
-};
+use std::{thread, time::Duration};
 
 use profiler_tests::{Daemon, Run, Scratch};
+use rustix::process::Signal;
 
-use crate::report;
+use crate::{
+    median,
+    meter::Cost,
+    report, report_spread,
+    work::{Database, Work},
+};
 
-const WARM_UP: Duration = Duration::from_secs(15);
-const SECONDS: u64 = 60;
-const MIB: f64 = (1 << 20) as f64;
+const FREQUENCY: f64 = 97.0;
+const WARM_UP: Duration = Duration::from_secs(45);
+const PERIOD: Duration = Duration::from_secs(300);
+const PERIODS: usize = 2;
+const TURNS_A_PERIOD: usize = 3;
+/// Each with its seconds of warm-up and of measurement.
+const PEERS: [(&str, &str, u64, u64); 3] = [
+    (
+        "lightswitch",
+        "$T/lightswitch/bin/lightswitch --sample-freq 97 --sender none --symbolizer none --cache-dir-base .",
+        20,
+        40,
+    ),
+    ("perf, frame pointers", "perf record -a -e cpu-clock -F 97 -g -B -N -o perf.data", 2, 16),
+    (
+        "perf, DWARF",
+        "perf record -a -e cpu-clock -F 97 --call-graph dwarf -B -N -o perf.data",
+        2,
+        16,
+    ),
+];
 
-/// Sums a figure over the BPF objects that a process holds, each once. `figure` is given a
-/// function that reads a field of the object's `fdinfo`.
-fn sum_over(
-    pid: u32,
-    id_field: &str,
-    figure: impl Fn(&dyn Fn(&str) -> Option<u64>) -> Option<u64>,
-) -> f64 {
-    let texts = fs::read_dir(format!("/proc/{pid}/fdinfo"))
-        .unwrap()
-        .flatten()
-        .filter_map(|entry| fs::read_to_string(entry.path()).ok());
-    let objects = texts.filter_map(|text| {
-        let field =
-            |name: &str| text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
-        Some((field(id_field)?, figure(&field)?))
-    });
-    BTreeMap::from_iter(objects).values().sum::<u64>() as f64
-}
-
-/// Older kernels leave a ring's pages out of `memlock`.
-fn map_bytes(pid: u32) -> f64 {
-    const RING: u64 = 27;
-    sum_over(pid, "map_id:", |field| {
-        field("memlock:").max(field("max_entries:").filter(|_| field("map_type:") == Some(RING)))
-    })
-}
-
-/// Resident bytes, without the rings, which are mapped twice and are counted as maps.
-fn resident_bytes(pid: u32) -> f64 {
-    let mut is_map = false;
-    let smaps = fs::read_to_string(format!("/proc/{pid}/smaps")).unwrap();
-    let sizes = smaps.lines().filter_map(|line| {
-        if !line.split(' ').next()?.ends_with(':') {
-            is_map = line.contains("bpf-map");
-        }
-        line.strip_prefix("Rss:")?
-            .split_whitespace()
-            .next()?
-            .parse::<f64>()
-            .ok()
-            .filter(|_| !is_map)
-    });
-    sizes.sum::<f64>() * 1024.0
-}
-
-pub fn run() {
-    // The kernel times BPF programs for as long as this descriptor is open.
-    let _statistics = aya::sys::enable_stats(aya::sys::Stats::RunTime).unwrap();
+pub fn of_compiler_and_python() {
     let scratch = Scratch::default();
-    let daemon = Daemon::start(&scratch, "frequency = 97");
-    let pid = daemon.0.pid();
-    let cpus = std::thread::available_parallelism().unwrap().get();
-    let loops = [
-        "while [ ! -e stop ]; do g++ -O2 -c $W/heavy.cpp -o /dev/null; done",
-        "while [ ! -e stop ]; do /usr/bin/python3 $W/busy.py 20; done",
-    ];
-    let mut work: Vec<_> =
-        loops.iter().cycle().take(cpus).map(|script| scratch.shell(script).start()).collect();
-    sleep(WARM_UP);
+    let _work = Work::compiler_and_python(&scratch);
+    compare(&scratch);
+}
 
-    let snapshot = || {
-        let status = scratch.json("status");
-        let field = |pointer: &str| status.pointer(pointer).unwrap().as_f64().unwrap();
-        let in_kernel = sum_over(pid, "prog_id:", |field| field("run_time_ns:")) / 1e9;
-        [
-            in_kernel,
-            field("/daemon/cpu_seconds"),
-            field("/helper/cpu_seconds"),
-            field("/taken_samples"),
-            field("/lost_samples"),
-            field("/helper/memory_bytes"),
-        ]
-    };
-    let (before, began) = (snapshot(), Instant::now());
-    let memory = (0..SECONDS).map(|_| {
-        sleep(Duration::from_secs(1));
-        (resident_bytes(pid) + map_bytes(pid)) / MIB
+pub fn of_server() {
+    let scratch = Scratch::default();
+    let _database = Database::start(&scratch);
+    compare(&scratch);
+}
+
+fn take_turn(scratch: &Scratch, (_, command, warm_up, seconds): (&str, &str, u64, u64)) -> Cost {
+    let mut peer = scratch.exec(&format!("{command} > peer.log 2>&1")).start();
+    thread::sleep(Duration::from_secs(warm_up));
+    let cost = Cost::measure(peer.pid(), FREQUENCY, Duration::from_secs(seconds));
+    assert!(peer.0.try_wait().unwrap().is_none(), "{}", scratch.read("peer.log"));
+    peer.signal(Signal::KILL);
+    cost
+}
+
+fn compare(scratch: &Scratch) {
+    // lightswitch needs it. This mount namespace is the benchmark's own.
+    scratch.run("mountpoint -q /sys/kernel/debug || mount -t debugfs none /sys/kernel/debug");
+    let daemon = Daemon::start(scratch, "frequency = 97");
+    thread::sleep(WARM_UP);
+    let (ours, turns): (Vec<Cost>, Vec<[Cost; 3]>) = thread::scope(|scope| {
+        let turns =
+            (0..PERIODS * TURNS_A_PERIOD).map(|_| PEERS.map(|peer| take_turn(scratch, peer)));
+        let turns = scope.spawn(|| turns.collect());
+        let ours = (0..PERIODS).map(|_| Cost::measure(daemon.0.pid(), FREQUENCY, PERIOD)).collect();
+        (ours, turns.join().unwrap())
     });
-    let memory: Vec<f64> = memory.collect();
-    let (after, elapsed) = (snapshot(), began.elapsed().as_secs_f64());
-    let [kernel, own, helper, samples, lost, _] =
-        std::array::from_fn(|index| after[index] - before[index]);
-
-    let share = |seconds: f64| 100.0 * seconds / (elapsed * cpus as f64);
-    report(
-        "CPU of eBPF, daemon and helper, of the machine",
-        share(kernel + own + helper),
-        "%",
-        Some(1.0),
-    );
-    report(
-        "the same from the start, warm-up included",
-        100.0 * after[..3].iter().sum::<f64>() / ((elapsed + WARM_UP.as_secs_f64()) * cpus as f64),
-        "%",
-        None,
-    );
-    for (part, seconds) in [("eBPF", kernel), ("daemon", own), ("helper", helper)] {
-        report(&format!("{part} time a sample"), 1e6 * seconds / samples, "µs", None);
+    let of_peer = |peer: usize| turns.iter().map(|turn| &turn[peer]).collect::<Vec<_>>();
+    let limits = [Cost::total, |it: &Cost| it.mean_memory]
+        .map(|figure| median(of_peer(0).into_iter().map(figure).collect()));
+    let peers = PEERS.iter().zip(0..).map(|((name, ..), index)| (*name, of_peer(index), None));
+    for (name, costs, limits) in peers.chain([("ours", ours.iter().collect(), Some(limits))]) {
+        let show = |what: &str, figure: &dyn Fn(&Cost) -> f64, unit: &str, limit: Option<f64>| {
+            report_spread(
+                &format!("{name}: {what}"),
+                costs.iter().map(|it| figure(it)).collect(),
+                unit,
+                limit,
+            );
+        };
+        show("CPU a sample", &Cost::total, "µs", limits.map(|[cpu, _]| cpu / 3.0));
+        for (part, what) in
+            ["  in eBPF", "  in the process", "  in its children"].into_iter().enumerate()
+        {
+            show(what, &|it| it.parts[part], "µs", None);
+        }
+        show("mean memory", &|it| it.mean_memory, "MiB", limits.map(|[_, memory]| memory));
+        show("peak memory", &|it| it.peak_memory, "MiB", None);
     }
-    report("samples lost", lost, "", Some(0.0));
     report(
-        "memory of the daemon and its BPF maps, peak",
-        memory.iter().copied().fold(0.0, f64::max),
-        "MiB",
-        Some(64.0),
+        "ours: samples lost",
+        scratch.json("status")["lost_samples"].as_f64().unwrap(),
+        "",
+        Some(0.0),
     );
-    report("memory of the helper, at the end", after[5] / MIB, "MiB", None);
-    scratch.write("stop", "");
-    work.iter_mut().for_each(|it| _ = it.wait());
 }

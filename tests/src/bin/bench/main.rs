@@ -2,30 +2,47 @@
 #![expect(clippy::unwrap_used, reason = "a tool for developers, which stops at any failure")]
 
 mod cost;
+mod impact;
 mod import;
+mod meter;
+mod page;
 mod queries;
+mod replay;
+mod scale;
+mod soak;
 mod storage;
+mod work;
 
 const BENCHMARKS: &[(&str, fn())] = &[
-    ("cost", cost::run),
+    ("cost", cost::of_compiler_and_python),
+    ("server", cost::of_server),
+    ("slowdown", impact::slowdown),
+    ("idle", impact::idle),
+    ("off-cpu", impact::off_cpu),
+    ("processes", scale::processes),
+    ("huge", scale::huge_binary),
+    ("replay", replay::run),
     ("storage", storage::run),
     ("queries", queries::run),
     ("import", import::run),
+    ("page", page::run),
+    ("soak", soak::run),
 ];
 
 fn main() {
     profiler_daemon::init();
     profiler_tests::isolate_program();
+    // The kernel times BPF programs for as long as this descriptor is open.
+    let _statistics = aya::sys::enable_stats(aya::sys::Stats::RunTime).unwrap();
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     let names: Vec<&str> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
     assert!(
         wanted.iter().all(|name| names.contains(&name.as_str())),
         "the benchmarks are {names:?}"
     );
-    for (name, run) in BENCHMARKS
-        .iter()
-        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name))
-    {
+    let is_wanted =
+        |name: &str| wanted.iter().any(|it| it == name) || (wanted.is_empty() && name != "soak");
+    for (name, run) in BENCHMARKS.iter().filter(|(name, _)| is_wanted(name)) {
         println!("{name}");
         run();
     }
@@ -34,12 +51,18 @@ fn main() {
 /// Prints a figure, and whether it is within its limit if it has one.
 fn report(what: &str, value: f64, unit: &str, limit: Option<f64>) {
     let verdict = limit.map(|limit| {
-        format!("{} (at most {limit})", if value <= limit { "met" } else { "MISSED" })
+        format!("{} (at most {limit:.2})", if value <= limit { "met" } else { "MISSED" })
     });
-    println!("  {what:<52} {value:>10.2} {unit:<6} {}", verdict.unwrap_or_default());
+    println!("  {what:<64} {value:>10.3} {unit:<6} {}", verdict.unwrap_or_default());
+}
+
+/// Prints the median, after the lowest and the highest.
+fn report_spread(what: &str, values: Vec<f64>, unit: &str, limit: Option<f64>) {
+    let [low, high] = [f64::min, f64::max].map(|pick| values.iter().copied().reduce(pick).unwrap());
+    report(&format!("{what} ({low:.2} to {high:.2})"), median(values), unit, limit);
 }
 
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+    values[values.len() / 2].midpoint(values[(values.len() - 1) / 2])
 }

@@ -13,13 +13,13 @@ use profiler_daemon::{
     random::Random,
     sample::{Sample, Task},
     sampler::{Options, Sampler, Scope},
-    store::{Folder, History, Key},
+    store::{Folder, History, Key, Urgency},
     symbolize::Symbolizer,
     sys::{NANOS_PER_SECOND, wall_nanos},
 };
 use profiler_tests::{Daemon, Run, Scratch};
 
-use crate::{median, report, storage::Database};
+use crate::{median, report, work::Database};
 
 const CPUS: u32 = 64;
 const FREQUENCY: i64 = 49;
@@ -47,7 +47,7 @@ fn intern(history: &mut History, symbolizer: &Symbolizer, recorded: &mut [Sample
         (sample.tid, sample.weight) = (pid, (NANOS_PER_SECOND / FREQUENCY) as u64);
     }
     let keys = history.keys(recorded);
-    for (ticket, unnamed) in history.take_unnamed(|_| true) {
+    for (ticket, unnamed) in history.take_unnamed(Urgency::NextRound) {
         let (sender, named) = mpsc::channel();
         symbolizer.name(unnamed.module, unnamed.targets, move |named| _ = sender.send(named));
         history.add_names(ticket, &unnamed.locations, named.recv().unwrap());

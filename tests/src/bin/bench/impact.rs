@@ -1,0 +1,125 @@
+//! What others feel of the profiler: on busy work, on an idle machine, and on a storm of blocks.
+
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use profiler_tests::{Daemon, Scratch};
+
+use crate::{
+    median,
+    meter::{self, field, of_threads},
+    report, report_spread,
+    work::cpus,
+};
+
+const PAIRS: usize = 30;
+/// Student's t for one side of 95%, with 29 degrees of freedom.
+const T: f64 = 1.699;
+
+/// Fixed work on every CPU, with and without a daemon that has settled, in alternating order.
+pub fn slowdown() {
+    let scratch = Scratch::default();
+    scratch.run("gcc -O2 -g $W/fixed.c -o fixed");
+    let script = |rounds: u32| format!("./fixed {rounds} & ").repeat(cpus()) + "wait";
+    let time = |is_profiled: bool| {
+        let _daemon = is_profiled.then(|| Daemon::start(&scratch, ""));
+        scratch.run(&script(200));
+        if is_profiled {
+            scratch.json("top");
+        }
+        let began = Instant::now();
+        scratch.run(&script(2000));
+        began.elapsed().as_secs_f64()
+    };
+    let pair = |pair: usize| {
+        let is_first = pair.is_multiple_of(2);
+        let ratio = time(is_first) / time(!is_first);
+        100.0 * (if is_first { ratio } else { ratio.recip() } - 1.0)
+    };
+    let percents: Vec<f64> = (0..PAIRS).map(pair).collect();
+    let mean = percents.iter().sum::<f64>() / PAIRS as f64;
+    let variance = percents.iter().map(|it| (it - mean).powi(2)).sum::<f64>() / (PAIRS - 1) as f64;
+    report_spread("slowdown at 49 Hz, of 30 pairs", percents, "%", None);
+    report("its mean", mean, "%", None);
+    report(
+        "the mean's 95% upper bound",
+        mean + T * (variance / PAIRS as f64).sqrt(),
+        "%",
+        Some(0.5),
+    );
+}
+
+fn timer_interrupts() -> f64 {
+    let text = std::fs::read_to_string("/proc/interrupts").unwrap();
+    let line = text.lines().find(|line| line.trim_start().starts_with("LOC:")).unwrap();
+    line.split_whitespace().filter_map(|word| word.parse::<f64>().ok()).sum()
+}
+
+pub fn idle() {
+    const SECONDS: f64 = 60.0;
+    let scratch = Scratch::default();
+    let start = |_| {
+        let began = Instant::now();
+        let _daemon = Daemon::start(&scratch, "");
+        scratch.shell("profctl top --json").output().unwrap();
+        began.elapsed().as_secs_f64()
+    };
+    report_spread(
+        "from the daemon's start to its first answer",
+        (0..5).map(start).collect(),
+        "s",
+        Some(1.0),
+    );
+
+    let before = timer_interrupts();
+    sleep(Duration::from_secs(10));
+    let without = (timer_interrupts() - before) / 10.0;
+    let daemon = Daemon::start(&scratch, "");
+    // The threads that read files end after half a minute without work.
+    sleep(Duration::from_secs(45));
+    let pid = daemon.0.pid();
+    let reading = || {
+        let nanos = of_threads(pid, "schedstat").iter().filter_map(|it| field(it, "")).sum::<f64>();
+        let sleeps = of_threads(pid, "status")
+            .iter()
+            .filter_map(|it| field(it, "voluntary_ctxt_switches:"))
+            .sum();
+        let [in_kernel, _, helper] = meter::cpu(pid);
+        [nanos / 1e9 + in_kernel + helper, sleeps, timer_interrupts()]
+    };
+    let before = reading();
+    sleep(Duration::from_secs_f64(SECONDS));
+    let after = reading();
+    let [cpu, wake_ups, timers] = std::array::from_fn(|it| (after[it] - before[it]) / SECONDS);
+    report("idle: CPU, of one core", 100.0 * cpu, "%", Some(0.05));
+    report("idle: wake-ups of the daemon's threads a second", wake_ups, "", None);
+    report("idle: timer interrupts a second, with the daemon", timers, "", None);
+    report("idle: the same without it", without, "", None);
+}
+
+/// Two threads on one CPU wake each other as fast as they can.
+pub fn off_cpu() {
+    let scratch = Scratch::default();
+    scratch.run("gcc -O2 -g $W/events.c -o events");
+    let nanos_a_switch = |events: &str| {
+        let _daemon = Daemon::start(&scratch, &format!("events = [{events}]"));
+        let printed = scratch.run("taskset -c 0 chrt --batch 0 ./events storm");
+        3e9 / (2.0 * field(&printed, "rounds").unwrap())
+    };
+    let pairs: Vec<[f64; 2]> =
+        (0..5).map(|_| ["'cpu'", "'cpu', 'off-cpu'"].map(nanos_a_switch)).collect();
+    report(
+        "a context switch with its pipe calls",
+        median(pairs.iter().map(|it| it[0]).collect()),
+        "ns",
+        None,
+    );
+    report_spread(
+        "what off-cpu adds to it",
+        pairs.iter().map(|it| it[1] - it[0]).collect(),
+        "ns",
+        None,
+    );
+}
