@@ -11,7 +11,7 @@ const MAX_BLOB: u64 = 256 << 20;
 
 /// For what is written every few seconds, and for what is written once.
 const QUICK: i32 = 1;
-pub const THOROUGH: i32 = 13;
+pub const THOROUGH: i32 = 6;
 
 pub fn compress(plain: &[u8], level: i32) -> Result<Vec<u8>, SegmentError> {
     let compress = || {

@@ -154,7 +154,7 @@ pub fn for_each_block<T: DeserializeOwned>(
 /// Joins the small rows at the end of `dictionary` or `names` into one, which compresses better and
 /// wastes less of its pages.
 pub fn compact(connection: &mut Connection, table: &str) -> Result<(), SegmentError> {
-    const SMALL_ROW: i64 = 24 << 10;
+    const SMALL_ROW: i64 = 12 << 10;
     const WORTH_JOINING: usize = 8;
     const MAX_JOINED: i64 = 64;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;

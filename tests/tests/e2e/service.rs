@@ -235,3 +235,27 @@ fn debug_information_past_the_memory_limit_falls_back_to_the_symbol_table() {
         );
     });
 }
+
+#[test]
+fn past_its_budget_it_samples_less_and_keeps_totals_right() {
+    e2e(|scratch| {
+        scratch.run(BUILD_SPLIT);
+        let daemon = Daemon::start(scratch, "frequency = 997\ncpu_budget = \"0.01%\"");
+        let program = scratch.exec("./split").env("WORK_SECONDS", "600").start();
+        eventually("the frequency is lowered", || scratch.json("status")["frequency"] != 997);
+        let lowered = program.cpu_seconds();
+        eventually("it has run for a while since", || program.cpu_seconds() > lowered + 2.0);
+        program.signal(Signal::STOP);
+        assert!(scratch.profctl("status").text().contains("because of `cpu_budget`"));
+        let total = number(&scratch.json("top --process split")["total"]);
+        assert!(
+            (total / program.cpu_seconds() - 1.0).abs() < 0.1,
+            "{total} of {}",
+            program.cpu_seconds()
+        );
+
+        scratch.write("config.toml", "frequency = 997");
+        daemon.0.signal(Signal::HUP);
+        eventually("the frequency is back", || scratch.json("status")["frequency"] == 997);
+    });
+}

@@ -18,7 +18,7 @@ use crate::{
 const FREQUENCY: f64 = 97.0;
 const WARM_UP: Duration = Duration::from_secs(45);
 const PERIOD: Duration = Duration::from_secs(300);
-const PERIODS: usize = 2;
+
 const TURNS_A_PERIOD: usize = 3;
 /// Each with its seconds of warm-up and of measurement.
 const PEERS: [(&str, &str, u64, u64); 3] = [
@@ -40,13 +40,16 @@ const PEERS: [(&str, &str, u64, u64); 3] = [
 pub fn of_compiler_and_python() {
     let scratch = Scratch::default();
     let _work = Work::compiler_and_python(&scratch);
-    compare(&scratch);
+    compare(&scratch, 2);
 }
 
 pub fn of_server() {
     let scratch = Scratch::default();
     let _database = Database::start(&scratch);
-    compare(&scratch);
+    thread::scope(|scope| {
+        scope.spawn(crate::storage::of_running_server);
+        compare(&scratch, 3);
+    });
 }
 
 fn take_turn(scratch: &Scratch, (_, command, warm_up, seconds): (&str, &str, u64, u64)) -> Cost {
@@ -58,16 +61,16 @@ fn take_turn(scratch: &Scratch, (_, command, warm_up, seconds): (&str, &str, u64
     cost
 }
 
-fn compare(scratch: &Scratch) {
+fn compare(scratch: &Scratch, periods: usize) {
     // lightswitch needs it. This mount namespace is the benchmark's own.
     scratch.run("mountpoint -q /sys/kernel/debug || mount -t debugfs none /sys/kernel/debug");
     let daemon = Daemon::start(scratch, "frequency = 97");
     thread::sleep(WARM_UP);
     let (ours, turns): (Vec<Cost>, Vec<[Cost; 3]>) = thread::scope(|scope| {
         let turns =
-            (0..PERIODS * TURNS_A_PERIOD).map(|_| PEERS.map(|peer| take_turn(scratch, peer)));
+            (0..periods * TURNS_A_PERIOD).map(|_| PEERS.map(|peer| take_turn(scratch, peer)));
         let turns = scope.spawn(|| turns.collect());
-        let ours = (0..PERIODS).map(|_| Cost::measure(daemon.0.pid(), FREQUENCY, PERIOD)).collect();
+        let ours = (0..periods).map(|_| Cost::measure(daemon.0.pid(), FREQUENCY, PERIOD)).collect();
         (ours, turns.join().unwrap())
     });
     let of_peer = |peer: usize| turns.iter().map(|turn| &turn[peer]).collect::<Vec<_>>();

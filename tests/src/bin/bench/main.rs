@@ -22,7 +22,6 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("processes", scale::processes),
     ("huge", scale::huge_binary),
     ("replay", replay::run),
-    ("storage", storage::run),
     ("queries", queries::run),
     ("import", import::run),
     ("page", page::run),

@@ -4,17 +4,17 @@ use std::{thread::sleep, time::Duration};
 
 use profiler_tests::{Daemon, Scratch};
 
-use crate::{report, work::Database};
+use crate::report;
 
 const PERIODS: u32 = 3;
 /// A little more than the time between two rounds of naming, so that each period has its names.
 const PERIOD: Duration = Duration::from_secs(310);
 
-pub fn run() {
+/// Runs beside the comparison with the peers, whose own samples it leaves out.
+pub fn of_running_server() {
     let scratch = Scratch::default();
-    let _database = Database::start(&scratch);
 
-    let _daemon = Daemon::start(&scratch, "");
+    let _daemon = Daemon::start(&scratch, "[include]\nusers = ['postgres']");
     let mut before = (0.0, 0.0);
     for period in 1..=PERIODS {
         sleep(PERIOD);
@@ -23,7 +23,7 @@ pub fn run() {
         let now = (bytes, scratch.json("status")["samples"].as_f64().unwrap());
         let growth = (now.0 - before.0) / (now.1 - before.1);
         let limit = Some(5.0).filter(|_| period == PERIODS);
-        report(&format!("bytes a sample in period {period} of 310 s"), growth, "B", limit);
+        report(&format!("history: bytes a sample in period {period} of 310 s"), growth, "B", limit);
         before = now;
     }
     report(
