@@ -76,6 +76,7 @@ document.addEventListener("click", (event) => {
   if (!url || !url.startsWith("?") || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   visit(url);
+  scrollTo(0, 0);
 });
 document.addEventListener("keydown", (event) => {
   const search = document.getElementById("search");

@@ -32,7 +32,7 @@ await inBrowser(async ({ page, sees, param }) => {
   await sees("Reset zoom");
   await page.keyboard.press("c");
   await sees("Called by");
-  assert.equal(param("function"), "__libc_start_main");
+  assert.equal(await param("function"), "__libc_start_main");
 
   await open("Hotspots");
   await open("major_part");
@@ -58,7 +58,7 @@ await inBrowser(async ({ page, sees, param }) => {
     await page.mouse.up();
   };
   await drag(0.99, 0.6);
-  assert.ok(Date.parse(param("until")) - Date.parse(param("since")) >= 10_000);
+  assert.ok(Date.parse(await param("until")) - Date.parse(await param("since")) >= 10_000);
   await page.keyboard.down("Shift");
   await drag(0.01, 0.1);
   await page.keyboard.up("Shift");

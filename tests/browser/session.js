@@ -23,7 +23,8 @@ export async function inBrowser(body) {
       problems.push(request.url());
   });
   const sees = (text, area = "main") => page.locator(area).getByText(text).first().waitFor();
-  const param = (name) => new URL(page.url()).searchParams.get(name);
+  const param = async (name) =>
+    new URLSearchParams(await page.evaluate(() => location.search)).get(name);
   try {
     await body({ page, sees, param });
     assert.deepEqual(problems, []);

@@ -5,6 +5,11 @@ until profctl status >/dev/null 2>&1; do
     sleep 0.2
 done
 
+# Under emulation, reading its own binary and the C library keeps the daemon busy for seconds.
+# A reload then restores the frequency, if that made it fall behind.
+profctl top >/dev/null 2>&1
+kill -HUP $!
+
 # A hybrid host has the unit in v2 and, with Docker's own driver, the container only in v1.
 id=0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef
 mkdir -p /v2 /v1

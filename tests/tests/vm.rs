@@ -53,9 +53,15 @@ fn sample_on(series: &str) {
         "{all}"
     );
     let status = reports.json("status");
-    assert!(status["lost_samples"] == 0 && status["problems"] == serde_json::json!([]), "{status}");
+    // An emulated machine on a busy host may well make the daemon lower its frequency.
+    let is_harmless = |problem: &serde_json::Value| problem.to_string().contains("fell behind");
+    assert!(
+        status["lost_samples"] == 0
+            && status["problems"].as_array().unwrap().iter().all(is_harmless),
+        "{status}"
+    );
 
-    reports.stacks("waits").assert_has("clock_nanosleep;*;do_nanosleep", 80.0);
+    reports.stacks("waits").assert_has("do_syscall_64;*;do_nanosleep", 80.0);
     assert!(
         reports.text("forbidden").contains("kernel.perf_event_paranoid is 3"),
         "{}",

@@ -55,9 +55,9 @@ pub trait Runtime {
     );
 
     /// Called after each drain. With `is_urgent`, a query waits for what can be named by `now`.
-    /// Returns since when it has been waiting for a file.
-    fn tend(&mut self, _now: u64, _is_urgent: bool, _output: &mut Output) -> Option<u64> {
-        None
+    /// Returns whether a query must still wait.
+    fn tend(&mut self, _now: u64, _is_urgent: bool, _output: &mut Output) -> bool {
+        false
     }
 
     /// Forgets the processes that have ended.

@@ -149,9 +149,10 @@ impl Pipeline {
     /// Lets the runtimes read their files. Returns since when something waits for a file.
     pub fn tend(&mut self, is_urgent: bool) -> Option<u64> {
         let Stacks { runtimes, from_runtimes, .. } = &mut self.stacks;
-        let tended =
-            runtimes.iter_mut().filter_map(|it| it.tend(self.now, is_urgent, from_runtimes));
-        let since = tended.chain(self.waiting.front().map(|sample| sample.raw.header.time)).min();
+        let busy = runtimes
+            .iter_mut()
+            .filter_map(|it| it.tend(self.now, is_urgent, from_runtimes).then_some(0));
+        let since = busy.chain(self.waiting.front().map(|sample| sample.raw.header.time)).min();
         self.requests.kernel.append(&mut from_runtimes.kernel);
         since
     }

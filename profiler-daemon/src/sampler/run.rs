@@ -71,8 +71,8 @@ pub struct Loop {
     stopped: Option<u64>,
     is_scanning_all: bool,
     scanned_lately: FxHashSet<u32>,
-    /// When each look at sleeping threads that is under way was asked for.
-    looking: Vec<u64>,
+    /// The looks at sleeping threads that are under way.
+    looking: usize,
 }
 
 impl Loop {
@@ -117,7 +117,7 @@ impl Loop {
             stopped: None,
             is_scanning_all: false,
             scanned_lately: FxHashSet::default(),
-            looking: Vec::new(),
+            looking: 0,
         };
         this.scan_all();
         while (this.is_scanning_all || this.pipeline.read_interpreters())
@@ -149,12 +149,9 @@ impl Loop {
             }
             interval = self.drain(now);
             let is_asked = asked != (self.syncs.len(), self.stopped);
-            let waiting_since = self
-                .pipeline
-                .tend(is_asked)
-                .unwrap_or(u64::MAX)
-                .min(self.looking.first().map_or(u64::MAX, |at| *at));
-            interval = interval.min(self.serve_requests(now));
+            let waiting_since = self.pipeline.tend(is_asked).unwrap_or(u64::MAX);
+            interval = interval.min(self.serve_requests());
+            let waiting_since = if self.looking > 0 { 0 } else { waiting_since };
             if chores_due {
                 self.do_chores(now);
             }
@@ -191,7 +188,7 @@ impl Loop {
         match message {
             Message::Files(progress) => self.pipeline.stacks.catalog.complete(progress),
             Message::Sleepers(pid, sleepers) => {
-                self.looking.drain(..self.looking.len().min(1));
+                self.looking -= 1;
                 self.pipeline.add_sleepers(pid, sleepers);
             }
             Message::Snapshot(snapshot) => self.pipeline.processes.merge(snapshot),
@@ -227,7 +224,7 @@ impl Loop {
     }
 
     /// Returns the longest that the loop may sleep.
-    fn serve_requests(&mut self, now: u64) -> Duration {
+    fn serve_requests(&mut self) -> Duration {
         let mut interval = IDLE_INTERVAL;
         for request in self.pipeline.requests.kernel.drain(..) {
             if matches!(request, KernelRequest::Hint { hint: Some(_), .. }) {
@@ -238,8 +235,8 @@ impl Loop {
         for pid in self.pipeline.requests.read_sleepers.drain(..) {
             let mailbox = self.mailbox.clone();
             let job = move || mailbox.send(Message::Sleepers(pid, sleepers::read(pid)));
-            if self.looking.len() < MAX_LOOKS && self.workers.run(PROC_DEVICE, job) {
-                self.looking.push(now);
+            if self.looking < MAX_LOOKS && self.workers.run(PROC_DEVICE, job) {
+                self.looking += 1;
             }
         }
         for pid in std::mem::take(&mut self.pipeline.requests.scan_processes) {

@@ -116,14 +116,12 @@ impl Walk {
                 break;
             }
         }
-        let count = opaque(self.count) as usize;
+        let count = self.count as usize;
+        // Older verifiers follow a mask, but lose track of a comparison.
+        let last = opaque(self.count.wrapping_sub(1)) as usize % FRAMES_A_RECORD;
+        let len = size_of::<Frames>() + (last + 1) * size_of::<Frame>();
         // SAFETY: the header and the frames are adjacent, and the length stays within them.
-        let is_sent = count > 0
-            && count <= FRAMES_A_RECORD
-            && unsafe {
-                let len = size_of::<Frames>() + count * size_of::<Frame>();
-                ring.send((&raw mut *self).cast(), len, false)
-            };
+        let is_sent = count > 0 && unsafe { ring.send((&raw mut *self).cast(), len, false) };
         let goes_on = is_sent && count == FRAMES_A_RECORD && self.records < MAX_RECORDS.into();
         if (self.frame != 0 && !goes_on) || (count > 0 && !is_sent) {
             sample.flags |= sample_flag::INTERPRETER_CUT;

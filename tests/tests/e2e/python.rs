@@ -15,12 +15,9 @@ fn record(scratch: &Scratch, python: &str, case: &str) -> Stacks {
     let stacks = scratch
         .record_with(options, &format!("env WORK_SECONDS={seconds} {python} {CASES} {case}"));
     stacks.assert_whole(99.0);
-    // Code objects of 3.10 have no qualified name.
-    let plain = |name: &String| {
-        name.rsplit_once('.')
-            .filter(|(class, _)| *class == "Solver")
-            .map_or(name.clone(), |it| it.1.into())
-    };
+    // Code objects of 3.10 have no qualified name, and a namesake that is sampled by chance adds a place.
+    let plain =
+        |name: &String| name.split(" (").next().unwrap().trim_start_matches("Solver.").to_owned();
     let stacks =
         stacks.0.into_iter().map(|(frames, count)| (frames.iter().map(plain).collect(), count));
     Stacks(stacks.collect()).only(|frames| {

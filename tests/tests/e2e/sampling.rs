@@ -95,8 +95,9 @@ fn stacks_of_debians_xz_reach_the_root() {
 #[test]
 fn stacks_of_debians_python_reach_the_root() {
     e2e(|scratch| {
-        let stacks = scratch.record("/usr/bin/python3 $W/busy.py 2");
-        stacks
+        scratch.record("/usr/bin/python3 $W/busy.py 2");
+        scratch
+            .stacks("--input out.pb --show-interpreter")
             .assert_whole(99.0)
             .assert_has("_start;*;Py_BytesMain;*;_PyEval_EvalFrameDefault", 95.0);
     });

@@ -47,8 +47,8 @@ struct Process {
     /// A query waits for a reading that begins after this.
     asked_at: Option<u64>,
     is_gone: bool,
-    /// The addresses that were stored without a name, each with the module that it was in.
-    unnamed: FxHashMap<u64, Arc<Module>>,
+    /// The addresses that were stored without a name. The module changes when it gets a problem.
+    unnamed: FxHashMap<(usize, u64), Arc<Module>>,
 }
 
 pub struct Jit {
@@ -111,7 +111,7 @@ impl Process {
                 Module::new(ModuleInfo { problem, ..self.module.info.clone() }, Naming::None);
         }
         if has_news {
-            self.unnamed.retain(|address, module| {
+            self.unnamed.retain(|(_, address), module| {
                 let named = self.table.find(*address).map(|it| it.frame(module, 0));
                 let name = named.and_then(|it| it.function);
                 let late = name.map(|function| LateName {
@@ -165,16 +165,20 @@ impl Runtime for Jit {
         for frame in generated.map(|it| &mut it.frame) {
             match process.table.find(frame.address) {
                 Some(function) => *frame = function.frame(&process.module, 0),
-                None if process.unnamed.len() < MAX_UNNAMED => {
-                    let module = process.unnamed.entry(frame.address);
-                    frame.module = module.or_insert_with(|| process.module.clone()).clone();
+                None => {
+                    frame.module = process.module.clone();
+                    if process.unnamed.len() < MAX_UNNAMED {
+                        process.unnamed.insert(
+                            (Arc::as_ptr(&frame.module).addr(), frame.address),
+                            frame.module.clone(),
+                        );
+                    }
                 }
-                None => frame.module = process.module.clone(),
             }
         }
     }
 
-    fn tend(&mut self, now: u64, is_urgent: bool, output: &mut Output) -> Option<u64> {
+    fn tend(&mut self, now: u64, is_urgent: bool, output: &mut Output) -> bool {
         for (pid, start_time, reader, update) in self.updates.1.try_iter() {
             let used: usize = self.processes.values().map(|it| it.table.bytes).sum();
             if let Some(process) =
@@ -209,7 +213,7 @@ impl Runtime for Jit {
                 (process.is_gone, process.asked_at) = (true, None);
             }
         }
-        self.processes.values().filter_map(|it| it.asked_at).min()
+        self.processes.values().any(|it| it.asked_at.is_some())
     }
 
     /// A process that has ended gets one more reading.
