@@ -140,11 +140,9 @@ impl Health {
         daemon.cpu_seconds + helper.cpu_seconds
     }
 
-    /// The samples that were lost or lost their stack because they came too fast.
+    /// The samples that came too fast. A filling ring drops stacks before it drops samples.
     pub fn overflows(&self) -> u64 {
-        self.lost_in_ring.get()
-            + self.lost_in_queue.get()
-            + self.truncated[Truncation::BufferFull as usize].get()
+        self.lost_in_queue.get() + self.truncated[Truncation::BufferFull as usize].get()
     }
 
     pub fn status(&self, started: Timestamp, store: StoreStatus) -> Status {

@@ -39,7 +39,7 @@ fn will_sample(profctl: &Path, arguments: &[OsString]) -> bool {
         &words[at..words.len().min(if words[at].contains('=') { at + 1 } else { at + 2 })]
     });
     match words.first() {
-        Some(&"record") => true,
+        Some(&"record" | &"count") => true,
         Some(&"top") => {
             !has_input && read(Command::new(profctl).arg("status").args(socket)).is_err()
         }

@@ -13,7 +13,7 @@ use profiler_analysis::{
     formats::pprof,
     query::{Detail, Selection, View},
 };
-use profiler_daemon::sampler::Scope;
+use profiler_daemon::{event::Event, sampler::Scope};
 use rustix::process::{Pid, Signal};
 
 use crate::{
@@ -45,6 +45,9 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
             .duration
             .map_or("until Ctrl-C".into(), |duration| format!("for {duration:?}"));
         log::info!("recording at {} Hz {end}", arguments.sampling.frequency.0);
+        if arguments.event == Event::OFF_CPU {
+            log::info!("a thread that is blocked already is seen only when it next blocks");
+        }
     }
     let has_exited = exit_watch(arguments.pid);
     let signal = recorder.signals.wait(arguments.duration, || {

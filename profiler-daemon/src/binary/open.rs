@@ -88,9 +88,13 @@ impl Root {
 
     /// Neither `..` nor a symbolic link leads out of the root.
     pub fn open(&self, path: &Path) -> io::Result<OpenFile> {
+        self.open_resolving(path, ResolveFlags::empty())
+    }
+
+    fn open_resolving(&self, path: &Path, extra: ResolveFlags) -> io::Result<OpenFile> {
         let handle = match &self.0 {
             Some(root) => {
-                let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+                let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS | extra;
                 rustix::fs::openat2(
                     root,
                     path,
@@ -99,9 +103,22 @@ impl Root {
                     resolve,
                 )?
             }
-            None => open_path(path)?,
+            // Recording without eBPF works on kernels that have no `openat2`.
+            None if extra.is_empty() => open_path(path)?,
+            None => rustix::fs::openat2(
+                CWD,
+                path,
+                OFlags::PATH | OFlags::CLOEXEC,
+                Mode::empty(),
+                extra,
+            )?,
         };
         OpenFile::new(handle, self.clone())
+    }
+
+    /// Fails if any part of the path is a symbolic link.
+    pub fn open_without_links(&self, path: &Path) -> io::Result<OpenFile> {
+        self.open_resolving(path, ResolveFlags::NO_SYMLINKS)
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{
@@ -42,6 +42,8 @@ const CPU_CHECK_NANOS: u64 = 2 * SECOND;
 const FIRST_SCAN_PATIENCE: Duration = Duration::from_secs(2);
 /// What the workers know `/proc` by. No real device is 0.
 const PROC_DEVICE: u64 = 0;
+/// And other processes' memory, which can hang like a file that is mapped there.
+const MEMORY_DEVICE: u64 = 2;
 const MAX_SCANS_A_SECOND: usize = 16;
 const MAX_LOOKS: usize = 64;
 
@@ -71,8 +73,8 @@ pub struct Loop {
     stopped: Option<u64>,
     is_scanning_all: bool,
     scanned_lately: FxHashSet<u32>,
-    /// The looks at sleeping threads that are under way.
-    looking: usize,
+    /// By process, when the look at its sleeping threads that is under way began.
+    looking: FxHashMap<u32, u64>,
 }
 
 impl Loop {
@@ -117,7 +119,7 @@ impl Loop {
             stopped: None,
             is_scanning_all: false,
             scanned_lately: FxHashSet::default(),
-            looking: 0,
+            looking: FxHashMap::default(),
         };
         this.scan_all();
         while (this.is_scanning_all || this.pipeline.read_interpreters())
@@ -151,7 +153,8 @@ impl Loop {
             let is_asked = asked != (self.syncs.len(), self.stopped);
             let waiting_since = self.pipeline.tend(is_asked).unwrap_or(u64::MAX);
             interval = interval.min(self.serve_requests());
-            let waiting_since = if self.looking > 0 { 0 } else { waiting_since };
+            let is_looking = self.looking.values().any(|began| now < began + SECOND);
+            let waiting_since = if is_looking { 0 } else { waiting_since };
             if chores_due {
                 self.do_chores(now);
             }
@@ -188,7 +191,7 @@ impl Loop {
         match message {
             Message::Files(progress) => self.pipeline.stacks.catalog.complete(progress),
             Message::Sleepers(pid, sleepers) => {
-                self.looking -= 1;
+                self.looking.remove(&pid);
                 self.pipeline.add_sleepers(pid, sleepers);
             }
             Message::Snapshot(snapshot) => self.pipeline.processes.merge(snapshot),
@@ -235,8 +238,9 @@ impl Loop {
         for pid in self.pipeline.requests.read_sleepers.drain(..) {
             let mailbox = self.mailbox.clone();
             let job = move || mailbox.send(Message::Sleepers(pid, sleepers::read(pid)));
-            if self.looking < MAX_LOOKS && self.workers.run(PROC_DEVICE, job) {
-                self.looking += 1;
+            let may_look = self.looking.len() < MAX_LOOKS && !self.looking.contains_key(&pid);
+            if may_look && self.workers.run(MEMORY_DEVICE, job) {
+                self.looking.insert(pid, sys::monotonic_nanos());
             }
         }
         for pid in std::mem::take(&mut self.pipeline.requests.scan_processes) {

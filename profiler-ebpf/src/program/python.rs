@@ -245,17 +245,23 @@ impl Walk {
         if unsafe { *sent } == self.code {
             return;
         }
-        let table = Text {
+        let mut table = Text {
             address: lines.wrapping_add(BYTES_DATA),
             len: user(lines.wrapping_add(OBJECT_SIZE)),
             width: first_line.into(),
             hash: 0,
         };
         let format = if self.layout.code_bytecode == 0 { part::LINES } else { part::LOCATIONS };
-        if send_part(ring, self.code, part::NAME, &self.name)
-            && send_part(ring, self.code, part::FILE, &self.file)
-            && send_part(ring, self.code, format, &table)
+        if !send_part(ring, self.code, part::NAME, &self.name)
+            || !send_part(ring, self.code, part::FILE, &self.file)
         {
+            return;
+        }
+        if !send_part(ring, self.code, format, &table) {
+            // A table is seldom read, so it may be in swap. The name alone is better than nothing.
+            table.len = 0;
+            send_part(ring, self.code, format, &table);
+        } else {
             // SAFETY: as above.
             unsafe { *sent = self.code };
         }

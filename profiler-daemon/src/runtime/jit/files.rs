@@ -80,15 +80,19 @@ impl Reader {
         // A process that is gone already most likely shared our root.
         let (root, pid) = self.home.clone().unwrap_or((Root::default(), self.pid));
         let map_path = PathBuf::from(format!("/tmp/perf-{pid}.map"));
-        for (path, is_dump) in [(Some(map_path), false), (self.dump_path.clone(), true)] {
-            let Some(path) = path else { continue };
-            let result = root.open(&path).and_then(|file| {
-                self.check(&file)?;
+        for (path, is_dump) in [
+            (Some(map_path), false),
+            (self.dump_path.clone().filter(|_| self.home.is_some()), true),
+        ] {
+            // Of a file that a link leads to, not even an error is told: the user may have no right to know of it.
+            let file = path.as_ref().and_then(|path| root.open_without_links(path).ok());
+            let Some((path, file)) = path.as_ref().zip(file) else { continue };
+            let result = self.check(&file).and_then(|()| {
                 update.has_files = true;
                 let progress = if is_dump { &mut self.dump } else { &mut self.map };
                 progress.advance(&file, is_dump, &mut update)
             });
-            if let Some(error) = result.err().filter(|it| it.kind() != io::ErrorKind::NotFound) {
+            if let Err(error) = result {
                 update.refusal = Some(format!("{} is not used: {error}", path.display()));
             }
         }

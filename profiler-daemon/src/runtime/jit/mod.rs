@@ -29,6 +29,8 @@ const DEVICE: u64 = 1;
 /// How often the files of a process that runs are read, if it has any, and looked for if not.
 const READ_NANOS: u64 = 100_000_000;
 const SEARCH_NANOS: u64 = 2_000_000_000;
+/// A reading that takes longer is on a hung mount, and no query waits for it.
+const PATIENCE_NANOS: u64 = 1_000_000_000;
 const MAX_PROCESSES: usize = 4096;
 const MAX_UNNAMED: usize = 1 << 15;
 /// For the tables of all processes together.
@@ -213,7 +215,7 @@ impl Runtime for Jit {
                 (process.is_gone, process.asked_at) = (true, None);
             }
         }
-        self.processes.values().any(|it| it.asked_at.is_some())
+        self.processes.values().any(|it| it.asked_at.is_some() && now < it.read_at + PATIENCE_NANOS)
     }
 
     /// A process that has ended gets one more reading.

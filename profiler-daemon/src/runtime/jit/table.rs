@@ -30,7 +30,10 @@ impl Table {
             self.ranges.remove(&old_start);
             self.bytes -= ENTRY_BYTES + old_name.0.len();
             self.add(old_start, start, &old_name);
-            self.add(end, old_end, &old_name);
+            // Without room, a range is not split in two.
+            if self.bytes <= room || old_start >= start {
+                self.add(end, old_end, &old_name);
+            }
         }
         match moved {
             _ if self.bytes > room => self.dropped += 1,
@@ -70,7 +73,7 @@ mod tests {
                 table.insert(entry(), usize::MAX);
                 small.insert(entry(), 150);
             }
-            prop_assert!(small.ranges.len() <= 2 + ranges.len() / 2 + small.dropped as usize);
+            prop_assert!(small.ranges.len() <= 3);
             for address in 0..64 {
                 let newest = ranges.iter().rposition(|(start, len)| (*start..start + len).contains(&address));
                 let found = table.find(address).map(|it| it.function.name.clone());

@@ -19,6 +19,7 @@ use crate::{
 /// What each of the two generations may take.
 const MAX_BYTES: usize = 4 << 20;
 const ENTRY_BYTES: usize = 100;
+const MAX_UNFINISHED: usize = 1024;
 const MAX_TEXT: usize = 1024;
 
 #[derive(Default)]
@@ -53,7 +54,7 @@ impl CodeCache {
         self.bytes += ENTRY_BYTES + bytes.len();
         let code = self.current.entry(header.code).or_default();
         let lines = match header.part {
-            _ if code.whole.is_some() => return None,
+            _ if code.whole.as_ref().is_some_and(|(_, lines)| !lines.is_empty()) => return None,
             part::NAME | part::FILE => {
                 let text = if header.part == part::NAME { &mut code.name } else { &mut code.file };
                 *text = decode(bytes, header.detail);
@@ -75,6 +76,9 @@ impl CodeCache {
         let is_full = self.bytes > MAX_BYTES;
         if is_full {
             (self.older, self.bytes) = (std::mem::take(&mut self.current), 0);
+            // The rest of these is on its way.
+            self.current
+                .extend(self.older.extract_if(|_, code| code.whole.is_none()).take(MAX_UNFINISHED));
         }
         is_full
     }

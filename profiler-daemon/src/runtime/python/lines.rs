@@ -44,6 +44,10 @@ impl Lines {
         Self::new(first_line, table.chunk_by(|_, next| next & 0x80 == 0).map(step))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
     /// 0 past the end of a table that was cut short.
     pub fn at(&self, offset: i64) -> u32 {
         let Ok(offset) = u32::try_from(offset) else { return self.first_line };

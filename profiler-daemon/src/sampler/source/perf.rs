@@ -39,7 +39,7 @@ pub struct Perf {
     rings: Vec<PerfRing>,
     events: Vec<PerfEvent>,
     /// A command's events enable themselves when it runs `exec`.
-    is_command: bool,
+    needs_enabling: bool,
     event: u64,
     uid: u32,
     threads: FxHashMap<u32, Thread>,
@@ -90,7 +90,7 @@ impl Perf {
             counts: Counts { taken: 0, lost: 0, cpus: rings.len() },
             rings,
             events,
-            is_command,
+            needs_enabling: !is_command,
             event: event.index().into(),
             uid: rustix::process::getuid().as_raw(),
             threads: threads.into_iter().map(thread).collect(),
@@ -164,7 +164,7 @@ fn explain(error: io::Error, is_of_other_process: bool) -> anyhow::Error {
 
 impl Source for Perf {
     fn start(&mut self, _: u32) -> Result<bool> {
-        if !std::mem::replace(&mut self.is_command, true) {
+        if std::mem::take(&mut self.needs_enabling) {
             self.events.iter().try_for_each(PerfEvent::enable)?;
             // What was mapped since the first scan went unreported.
             return Ok(true);

@@ -9,7 +9,7 @@ mod shape;
 
 use std::{collections::VecDeque, sync::Arc};
 
-use profiler_analysis::parallel::Joint;
+use profiler_analysis::{parallel::Joint, profile::FrameKind};
 use rustc_hash::FxHashMap;
 
 use self::{program::Program, shape::Shape};
@@ -82,7 +82,20 @@ impl Stitcher {
     /// Takes the stack of a sleeping thread as evidence.
     pub fn observe_sleeper(&mut self, (pid, tid): (u32, u32), time: i64, frames: &[Frame]) {
         if let Some(program) = self.programs.get_mut(&pid) {
-            program.observe(time, tid, frames, &Shape::of(frames, tid == pid));
+            let shape = Shape::of(frames, tid == pid);
+            // It has no frames of Python or names of generated code, so a sampled opener tells more.
+            let is_poor = frames
+                .iter()
+                .any(|it| it.module.info.is_interpreter || it.module.info.kind == FrameKind::Jit);
+            if !(is_poor
+                && shape
+                    .levels
+                    .first()
+                    .and_then(|it| it.site)
+                    .is_some_and(|site| program.knows(site)))
+            {
+                program.observe(time, tid, frames, &shape);
+            }
         }
     }
 

@@ -120,6 +120,11 @@ impl Program {
         self.regions.entry(body).or_insert(Region { sites, callers, runtime })
     }
 
+    /// Whether an opener was seen to reach a body from this call.
+    pub fn knows(&self, site: Place) -> bool {
+        self.regions.values().any(|region| region.sites.contains(&site))
+    }
+
     pub fn thread_exited(&mut self, tid: u32, time: i64) {
         self.openers.remove(&tid);
         self.workers.entry(tid).and_modify(|exited| *exited = time);
@@ -184,12 +189,12 @@ impl Program {
     fn callers_by_time(&mut self, time: i64, body: Place) -> Option<(Rc<[Frame]>, usize)> {
         let reach = (2 * LOOK_NANOS).max(2 * self.period);
         let near = || self.sightings_around(time).take_while(|it| (it.time - time).abs() <= reach);
-        let is_taken = |site: Place| self.regions.values().any(|it| it.sites.contains(&site));
+
         let is_evidence = |sighting: &&Sighting| {
             let is_simultaneous = (sighting.time - time).abs() <= self.period / 2;
             sighting.levels.first().is_some_and(|level| match level.body {
                 Some(_) => is_simultaneous,
-                None => is_simultaneous || !level.site.is_some_and(is_taken),
+                None => is_simultaneous || !level.site.is_some_and(|site| self.knows(site)),
             })
         };
         let found = near().find(is_evidence);
@@ -249,16 +254,22 @@ impl Program {
             sample.frames.splice(..0, callers.iter().cloned().chain([joint_frame(joint)]));
             self.learn_nested(&sample.frames, shape, callers.len() + 1);
         }
-        if is_in_region
-            && sample.event == Event::CPU
-            && (self.next_tick - time - 1).cast_unsigned() > 2 * self.period as u64
-        {
-            let is_in_step = (time - self.next_tick).cast_unsigned() < self.period as u64;
-            let next = if is_in_step { self.next_tick + self.period } else { time };
-            self.next_tick = next.max(time + self.period / 2);
+        if is_in_region && sample.event == Event::CPU && self.begins_tick(time) {
             let workers = self.workers.values().filter(|exited| **exited >= time).count();
             sample.team = Some(Team { threads: workers as u32 + 1, cpus });
         }
+    }
+
+    /// True once a period, whether the threads' timers tick together or not.
+    fn begins_tick(&mut self, time: i64) -> bool {
+        // Further ahead than that, it is the clock that was set back.
+        if (1..=2 * self.period).contains(&(self.next_tick - time)) {
+            return false;
+        }
+        let is_in_step = (0..self.period).contains(&(time - self.next_tick));
+        let next = if is_in_step { self.next_tick + self.period } else { time };
+        self.next_tick = next.max(time + self.period / 2);
+        true
     }
 
     /// A worker that opens a region of its own, or runs a task, tells the callers of that body.

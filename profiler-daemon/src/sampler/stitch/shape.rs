@@ -6,6 +6,9 @@ use profiler_analysis::{parallel::Part, profile::FrameKind};
 
 use crate::sample::{Frame, Module};
 
+/// Each level costs a copy of the stack, and recursive tasks make thousands.
+const MAX_LEVELS: usize = 4;
+
 /// A function or a call, within one process.
 pub type Place = (usize, u64);
 
@@ -34,9 +37,10 @@ impl Shape {
         let id = |module: &Arc<Module>| Arc::as_ptr(module).addr();
         let (mut levels, mut caller) = (Vec::<Level>::new(), None::<&Frame>);
         for (index, frame) in frames.iter().enumerate() {
+            let has_room = levels.len() < MAX_LEVELS;
             let waiting = levels.last_mut().filter(|level| level.body.is_none());
             match (frame.module.part, waiting) {
-                (Part::Runtime, None) if caller.is_some() || !is_main_thread => {
+                (Part::Runtime, None) if has_room && (caller.is_some() || !is_main_thread) => {
                     let site = caller.map(|it| (id(&it.module), it.address));
                     levels.push(Level { runtime: index, site, body: None });
                 }

@@ -8,7 +8,6 @@ use std::{
 use profiler_tests::{Daemon, Scratch};
 
 use crate::{
-    median,
     meter::{self, field, of_threads},
     report, report_spread,
     work::cpus,
@@ -81,13 +80,12 @@ pub fn idle() {
     sleep(Duration::from_secs(45));
     let pid = daemon.0.pid();
     let reading = || {
-        let nanos = of_threads(pid, "schedstat").iter().filter_map(|it| field(it, "")).sum::<f64>();
         let sleeps = of_threads(pid, "status")
             .iter()
             .filter_map(|it| field(it, "voluntary_ctxt_switches:"))
             .sum();
-        let [in_kernel, _, helper] = meter::cpu(pid);
-        [nanos / 1e9 + in_kernel + helper, sleeps, timer_interrupts()]
+
+        [meter::cpu(pid).iter().sum(), sleeps, timer_interrupts()]
     };
     let before = reading();
     sleep(Duration::from_secs_f64(SECONDS));
@@ -103,23 +101,17 @@ pub fn idle() {
 pub fn off_cpu() {
     let scratch = Scratch::default();
     scratch.run("gcc -O2 -g $W/events.c -o events");
-    let nanos_a_switch = |events: &str| {
-        let _daemon = Daemon::start(&scratch, &format!("events = [{events}]"));
+    let run = |events: &str| {
+        let daemon = Daemon::start(&scratch, &format!("events = [{events}]"));
+        let before = meter::cpu(daemon.0.pid());
         let printed = scratch.run("taskset -c 0 chrt --batch 0 ./events storm");
-        3e9 / (2.0 * field(&printed, "rounds").unwrap())
+        let (after, switches) =
+            (meter::cpu(daemon.0.pid()), 2.0 * field(&printed, "rounds").unwrap());
+        [3.0, after[0] - before[0]].map(|seconds| 1e9 * seconds / switches)
     };
-    let pairs: Vec<[f64; 2]> =
-        (0..5).map(|_| ["'cpu'", "'cpu', 'off-cpu'"].map(nanos_a_switch)).collect();
-    report(
-        "a context switch with its pipe calls",
-        median(pairs.iter().map(|it| it[0]).collect()),
-        "ns",
-        None,
-    );
-    report_spread(
-        "what off-cpu adds to it",
-        pairs.iter().map(|it| it[1] - it[0]).collect(),
-        "ns",
-        None,
-    );
+    let pairs: Vec<_> = (0..5).map(|_| ["'cpu'", "'cpu', 'off-cpu'"].map(run)).collect();
+    let column = |run: usize, figure: usize| pairs.iter().map(|pair| pair[run][figure]).collect();
+    report_spread("a switch with its pipe calls, without off-cpu", column(0, 0), "ns", None);
+    report_spread("with it", column(1, 0), "ns", None);
+    report_spread("of which in eBPF", column(1, 1), "ns", None);
 }

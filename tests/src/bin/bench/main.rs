@@ -20,6 +20,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("idle", impact::idle),
     ("off-cpu", impact::off_cpu),
     ("processes", scale::processes),
+    ("python", scale::python),
     ("huge", scale::huge_binary),
     ("replay", replay::run),
     ("queries", queries::run),

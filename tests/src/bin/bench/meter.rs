@@ -72,7 +72,11 @@ pub fn cpu(pid: u32) -> [f64; 3] {
     let own = |pid: u32| stat(pid, 14) + stat(pid, 15);
     let children = children(pid).into_iter().map(own).sum::<f64>() + stat(pid, 16) + stat(pid, 17);
     let in_kernel = sum_over(pid, "prog_id:", |text| field(text, "run_time_ns:")) / 1e9;
-    [in_kernel, own(pid) / TICKS_A_SECOND, children / TICKS_A_SECOND]
+    // The process's own clock counts nanoseconds, and `/proc` only ticks.
+    let clock = nix::time::ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid as i32));
+    let seconds =
+        clock.and_then(nix::time::clock_gettime).map_or(0.0, |it| Duration::from(it).as_secs_f64());
+    [in_kernel, seconds, children / TICKS_A_SECOND]
 }
 
 /// The seconds in which the machine's CPUs have not been idle.

@@ -13,7 +13,7 @@ pub fn run() {
             .collect();
         frames.join(";") + " 1\n"
     };
-    scratch.write("stacks", (0..10_500).map(stack).collect::<String>());
+    scratch.write("stacks", (0..8_300).map(stack).collect::<String>());
     scratch.run("ip link set lo up");
     let (_server, url) = page::serve(&scratch, "profctl ui --input stacks");
     let printed = page::browse(&scratch, "draw", &url);

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{
     meter::{self, Cost, MIB, field},
     report,
-    work::{Work, cpus},
+    work::Work,
 };
 
 const CONFIG: &str = "frequency = 97";
@@ -21,9 +21,10 @@ fn cost_of(scratch: &Scratch, work: impl FnOnce() -> Work) -> (Cost, Value, f64)
     let bytes_read =
         || field(&std::fs::read_to_string(format!("/proc/{pid}/io")).unwrap(), "rchar:").unwrap();
     let (before, _work) = (bytes_read(), work());
-    sleep(Duration::from_secs(10));
+    // By then every binary has had its first naming, and the helper has gone.
+    sleep(Duration::from_secs(42));
     let read = bytes_read() - before;
-    (Cost::measure(pid, 97.0, Duration::from_secs(25)), scratch.json("status"), read / MIB)
+    (Cost::measure(pid, 97.0, Duration::from_secs(15)), scratch.json("status"), read / MIB)
 }
 
 fn report_losses(what: &str, status: &Value) {
@@ -49,16 +50,12 @@ pub fn processes() {
         })
     };
     let (one, ..) = copies(1);
-    let (each, ..) = copies(cpus());
+
     let (many, _, read) = copies(112);
     report("one copy: CPU a sample", one.total(), "µs", None);
-    report("a copy on each CPU: CPU a sample", each.total(), "µs", None);
+
     report("112 copies: CPU a sample", many.total(), "µs", Some(1.2 * one.total()));
     report("112 copies of 50 MiB: read by the daemon", read, "MiB", Some(99.0));
-
-    let (python, ..) =
-        cost_of(&scratch, || Work::on_each_cpu(&scratch, &["/usr/bin/python3 $W/busy.py 999"]));
-    report("Python on each CPU: CPU a sample", python.total(), "µs", Some(2.0 * each.total()));
 
     scratch.run(&format!("{BUILD}; gcc -O2 $W/spawn.c -o spawn"));
     for (what, script) in [
@@ -72,6 +69,20 @@ pub fn processes() {
         report_losses(what, &status);
         report(&format!("{what}: peak memory"), cost.peak_memory, "MiB", None);
     }
+}
+
+pub fn python() {
+    let scratch = Scratch::default();
+    let cost =
+        |script: &str| cost_of(&scratch, || Work::on_each_cpu(&scratch, &[script])).0.total();
+    let native = cost("g++ -O2 -c $W/heavy.cpp -o /dev/null");
+    report("g++ on each CPU: CPU a sample", native, "µs", None);
+    report(
+        "Python on each CPU: CPU a sample",
+        cost("/usr/bin/python3 $W/busy.py 999"),
+        "µs",
+        Some(2.0 * native),
+    );
 }
 
 /// The debug information is real, and large because one unit of it is linked many times.
