@@ -4,6 +4,8 @@ use std::{
     fs::{self, File},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
@@ -13,6 +15,8 @@ use super::{FORMAT_VERSION, StoreStatus, segment, timestamp};
 const PREFIX: &str = "history-";
 const SUFFIX: &str = ".db";
 const DAMAGED_SUFFIX: &str = ".damaged";
+/// A daemon killed while it starts its helper leaves the lock with that child, until its `exec`.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Folder {
     path: PathBuf,
@@ -32,7 +36,13 @@ impl Folder {
         let lock = opened.with_context(|| {
             format!("cannot use {shown} for history (choose another with --data-dir)")
         })?;
-        match lock.try_lock() {
+        let patience = Instant::now() + LOCK_PATIENCE;
+        let mut locked = lock.try_lock();
+        while matches!(locked, Err(fs::TryLockError::WouldBlock)) && Instant::now() < patience {
+            thread::sleep(Duration::from_millis(20));
+            locked = lock.try_lock();
+        }
+        match locked {
             Err(fs::TryLockError::WouldBlock) => {
                 bail!(
                     "another daemon is using {shown}: stop it, or choose another folder with --data-dir"
