@@ -112,6 +112,8 @@ pub struct Settings {
     pub only_pid: u32,
     pub ring_count: u32,
     pub ring_bytes: u32,
+    /// A ring wakes the daemon once it holds this much.
+    pub wake_bytes: u64,
     /// The [`Sample::event`] of a thread that blocks.
     pub block_event: u16,
     /// How many of one thread's blocks are sampled in a second.
@@ -128,6 +130,17 @@ pub struct StackHint {
 
     /// The start addresses of further [`WINDOW`]s; 0 marks an unused one.
     pub windows: [u64; MAX_WINDOWS],
+}
+
+/// What the kernel program remembers of a process. The daemon zeroes it to have it announced again.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct SeenProcess {
+    /// A hash of the process and cgroup that the daemon was last told of.
+    pub announced: u64,
+    pub cgroup: u64,
+    /// A hash of `cgroup` and of all that it depends on.
+    pub check: u64,
 }
 
 /// The goroutine that a Go thread is running or working for. All zero in other programs.

@@ -15,7 +15,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
-use profiler_common::{MAX_RINGS, Settings, StackHint, counter, python::Layout};
+use profiler_common::{MAX_RINGS, SeenProcess, Settings, StackHint, counter, python::Layout};
 
 use super::support::{self, Unsupported};
 use crate::event::Event;
@@ -33,6 +33,7 @@ const TYPICAL_SAMPLE_BYTES: u64 = 16 << 10;
 const MAX_BLOCKING_THREADS: u32 = 1 << 15;
 
 type LayoutBytes = [u8; size_of::<Layout>()];
+type SeenBytes = [u8; size_of::<SeenProcess>()];
 type HintBytes = [u8; size_of::<StackHint>()];
 
 /// Which processes of the PID namespace the kernel samples.
@@ -47,7 +48,7 @@ pub struct Program {
     pub rings: Vec<RingBuf<MapData>>,
     hints: HashMap<MapData, u32, HintBytes>,
     counters: PerCpuArray<MapData, u64>,
-    seen: Array<MapData, u64>,
+    seen: Array<MapData, SeenBytes>,
     interpreters: HashMap<MapData, u64, LayoutBytes>,
     code_epoch: Array<MapData, u64>,
     blocks: Option<RawTracePointLinkId>,
@@ -73,6 +74,10 @@ impl Program {
             pid_namespace: support::pid_namespace()?,
             ring_count,
             ring_bytes,
+            // As late as leaves room for half a second, since a wake-up costs as much as many samples.
+            wake_bytes: (u64::from(ring_bytes) / 4 * 3)
+                .saturating_sub(wanted)
+                .clamp(u64::from(ring_bytes) / 8, u64::from(ring_bytes) / 2),
             block_event: Event::OFF_CPU.index().into(),
             blocks_a_second: frequency as u16,
         };
@@ -178,7 +183,7 @@ impl Program {
     /// Makes the program announce every process and its cgroup again.
     pub fn forget_processes(&mut self) {
         for index in 0..self.seen.len() {
-            _ = self.seen.set(index, 0, 0);
+            _ = self.seen.set(index, SeenBytes::default(), 0);
         }
     }
 }

@@ -13,6 +13,8 @@ use std::{
 
 use profiler_analysis::profile::{CodeRange, FrameKind, Problem, ProblemKind};
 
+use profiler_common::PAGE_SIZE;
+
 use crate::sample::{Frame, Module, ModuleInfo, Naming};
 
 /// Where x86-64 Linux is linked.
@@ -20,12 +22,15 @@ const LINK_ADDRESS: u64 = 0xffff_ffff_8100_0000;
 /// The last function of a BPF program or module is assumed to be no larger, if no size is known.
 const MAX_UNSIZED: u64 = 16 << 10;
 const MAX_AREAS: usize = 1 << 16;
+const MAX_INDEXED: u64 = 64 << 20;
 
 /// Function names by offset.
 #[derive(Debug, Default)]
 pub struct SymbolTable {
     /// Each function's offset and where its name begins, sorted.
     functions: Vec<(u32, u32)>,
+    /// For each page of code, how many functions begin before it. A search then touches little memory.
+    pages: Vec<u32>,
     /// Names, each followed by a newline.
     names: String,
 }
@@ -37,7 +42,11 @@ impl SymbolTable {
     }
 
     fn find(&self, offset: u64) -> Option<(u32, u32)> {
-        let after = self.functions.partition_point(|(start, _)| u64::from(*start) <= offset);
+        let before = |page: u64| self.pages.get(page as usize).map(|count| *count as usize);
+        let first = before(offset / PAGE_SIZE).unwrap_or(0);
+        let near =
+            &self.functions[first..before(offset / PAGE_SIZE + 1).unwrap_or(self.functions.len())];
+        let after = first + near.partition_point(|(start, _)| u64::from(*start) <= offset);
         self.functions.get(after.checked_sub(1)?).copied()
     }
 
@@ -150,6 +159,10 @@ impl KernelSymbols {
     fn insert(&mut self, name: &str, start: u64, end: u64, mut table: SymbolTable) {
         table.functions.sort_by_key(|(offset, _)| *offset);
         table.functions.shrink_to_fit();
+        let pages = (0..end.saturating_sub(start).min(MAX_INDEXED)).step_by(PAGE_SIZE as usize);
+        let before =
+            |page: u64| table.functions.partition_point(|(offset, _)| u64::from(*offset) < page);
+        table.pages = pages.map(|page| before(page) as u32).collect();
         table.names.shrink_to_fit();
         let mut hasher = blake3::Hasher::new();
         hasher.update(table.names.as_bytes());

@@ -67,6 +67,8 @@ pub struct Pipeline {
     only_followed: bool,
     /// Everything before this time has been handled.
     now: u64,
+    /// When something last happened that calls for draining more often.
+    last_stir: u64,
     /// Added to the monotonic clock, this gives the wall clock.
     to_wall: i64,
     health: Arc<Health>,
@@ -95,6 +97,7 @@ impl Pipeline {
             random: Random::default(),
             only_followed,
             now: 0,
+            last_stir: 0,
             to_wall: 0,
             health,
         }
@@ -146,6 +149,10 @@ impl Pipeline {
         events.for_each(|event| self.apply(event));
     }
 
+    pub fn is_watchful(&self) -> bool {
+        self.now < self.last_stir + NANOS_PER_SECOND as u64 || self.stitcher.is_holding()
+    }
+
     /// Lets the runtimes read their files. Returns since when something waits for a file.
     pub fn tend(&mut self, is_urgent: bool) -> Option<u64> {
         let Stacks { runtimes, from_runtimes, .. } = &mut self.stacks;
@@ -174,7 +181,10 @@ impl Pipeline {
 
     fn apply(&mut self, sideband::Event { time, change }: sideband::Event) {
         match change {
-            Change::Map { pid, region } => self.processes.map(pid, region, time),
+            Change::Map { pid, region } => {
+                self.last_stir = time;
+                self.processes.map(pid, region, time);
+            }
             Change::Exec { pid, .. } => {
                 self.processes.exec(pid, time);
                 self.stacks.forget_thread(pid, &mut self.requests);
@@ -209,6 +219,9 @@ impl Pipeline {
             self.health.excluded.add(1);
             self.inbox.recycle(raw.stack);
             return;
+        }
+        if header.flags & sample_flag::PARTIAL_STACK != 0 {
+            self.last_stir = header.time;
         }
         let task = Task {
             pid: header.pid,

@@ -31,8 +31,11 @@ use crate::{
 
 const SECOND: u64 = 1_000_000_000;
 /// The kernel wakes the loop for a new process or a filling buffer; otherwise it drains this often.
-const BUSY_INTERVAL: Duration = Duration::from_millis(250);
-const IDLE_INTERVAL: Duration = Duration::from_secs(1);
+const CALM_INTERVAL: Duration = Duration::from_secs(1);
+/// While a program is new or parallel, or has large stacks, its samples call for an answer.
+const WATCHFUL_INTERVAL: Duration = Duration::from_millis(250);
+/// Messages and chores wait for at most this many pieces of a backlog.
+const MAX_DRAINS: usize = 32;
 /// After a hint has changed, the next sample may show that it needs to change again.
 const LEARNING_INTERVAL: Duration = Duration::from_millis(10);
 /// How long a query, and stopping, wait for samples whose binaries are still being read.
@@ -63,6 +66,7 @@ pub struct Loop {
     cpu_budget: Option<f64>,
     governor: Governor,
     scope: Scope,
+    method: Method,
     batch: Batch,
     batch_frames: usize,
     /// These are times on the monotonic clock.
@@ -110,6 +114,7 @@ impl Loop {
             health,
             frequency,
             scope,
+            method: options.method,
             batch: Batch::default(),
             batch_frames: 0,
             batch_began: 0,
@@ -216,19 +221,32 @@ impl Loop {
 
     /// Returns how long to sleep.
     fn drain(&mut self, now: u64) -> Duration {
-        let (cutoff, interval) = match self.source.drain(&mut self.pipeline.inbox) {
-            Drained::Nothing => (now, IDLE_INTERVAL),
-            Drained::Everything => (now, BUSY_INTERVAL),
-            Drained::Until(time) => (now.min(time), Duration::ZERO),
-        };
-        self.pipeline.advance(cutoff);
-        // A sample newer than the cutoff may be the one that rang, whose process is about to end.
-        if self.pipeline.inbox.samples.is_empty() { interval } else { Duration::ZERO }
+        for _ in 0..MAX_DRAINS {
+            let drained = self.source.drain(&mut self.pipeline.inbox);
+            if let Drained::Until(time) = drained
+                && time < now
+            {
+                self.pipeline.advance(time);
+                continue;
+            }
+            self.pipeline.advance(now);
+            return match drained {
+                // A sample newer than the cutoff may be the one that rang, whose process is about to end.
+                _ if !self.pipeline.inbox.samples.is_empty() => Duration::ZERO,
+                Drained::Until(_) => Duration::ZERO,
+                // Plain perf events do not wake the loop for a new process.
+                _ if self.method == Method::Perf || self.pipeline.is_watchful() => {
+                    WATCHFUL_INTERVAL
+                }
+                _ => CALM_INTERVAL,
+            };
+        }
+        Duration::ZERO
     }
 
     /// Returns the longest that the loop may sleep.
     fn serve_requests(&mut self) -> Duration {
-        let mut interval = IDLE_INTERVAL;
+        let mut interval = CALM_INTERVAL;
         for request in self.pipeline.requests.kernel.drain(..) {
             if matches!(request, KernelRequest::Hint { hint: Some(_), .. }) {
                 interval = LEARNING_INTERVAL;

@@ -155,7 +155,7 @@ pub fn for_each_block<T: DeserializeOwned>(
 /// wastes less of its pages.
 pub fn compact(connection: &mut Connection, table: &str) -> Result<(), SegmentError> {
     const SMALL_ROW: i64 = 12 << 10;
-    const WORTH_JOINING: usize = 8;
+    const WORTH_JOINING: usize = 16;
     const MAX_JOINED: i64 = 64;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let newest = format!(

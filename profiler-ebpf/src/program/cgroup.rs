@@ -4,7 +4,7 @@
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use profiler_common::{CGROUP_LEVELS, CGROUP_NAME_LEN, CgroupName, record_kind};
 
-use super::{memory::kernel, ring::Ring, setting, task::Task};
+use super::{memory::kernel, ring::Ring, setting};
 
 /// IDs are unique only within a hierarchy, so the top bits say which one.
 const HIERARCHY_SHIFT: usize = 62;
@@ -16,10 +16,9 @@ pub struct Node {
 }
 
 impl Node {
-    /// The cgroup in v2 or, if that is the root, in a v1 controller.
+    /// Of a `css_set`, the cgroup in v2 or, if that is the root, in a v1 controller.
     #[inline(always)]
-    pub fn of(task: &Task) -> Self {
-        let set: u64 = kernel(task.address, setting!(offsets.task_cgroups));
+    pub fn of(set: u64) -> Self {
         let controller = |offset: u32, hierarchy: u64| -> Option<Self> {
             let state: u64 = if offset == 0 { return None } else { kernel(set, offset) };
             Self::below_root(kernel(state, setting!(offsets.css_cgroup)), hierarchy)

@@ -5,6 +5,7 @@ mod calls;
 mod cgroup;
 mod go;
 mod memory;
+mod process;
 mod python;
 mod ring;
 mod sample;

@@ -15,6 +15,8 @@ use profiler_common::MAX_RINGS;
 
 use super::setting;
 
+const LARGE_SAMPLE: u64 = 24 << 10;
+
 /// The inner size is a template's; the daemon creates the real rings.
 #[btf_map]
 static RINGS: ArrayOfMaps<RingBuf<u8, 4096>, { MAX_RINGS as usize }> = ArrayOfMaps::new();
@@ -40,6 +42,12 @@ impl Ring {
     #[inline(always)]
     pub fn has_room_for(&self, bytes: u64) -> bool {
         self.used() + bytes < u64::from(setting!(ring_bytes)) / 8 * 7
+    }
+
+    /// Whether samples of this size would fill the ring too soon after the usual wake-up.
+    #[inline(always)]
+    pub fn is_filling_fast(&self, bytes: u64) -> bool {
+        bytes > LARGE_SAMPLE && self.used() > u64::from(setting!(ring_bytes)) / 8
     }
 
     /// Reserves `size` bytes, lets `fill` write them, and submits them if it returns true.
@@ -68,7 +76,7 @@ impl Ring {
     /// `data` must point to `len` bytes.
     #[inline(always)]
     pub unsafe fn send(&self, data: *mut c_void, len: usize, urgent: bool) -> bool {
-        let wake = urgent || self.used() > u64::from(setting!(ring_bytes)) / 8;
+        let wake = urgent || self.used() > setting!(wake_bytes);
         let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
         // SAFETY: by the caller.
         unsafe { bpf_ringbuf_output(self.0, data, len as u64, flags.into()) == 0 }

@@ -4,14 +4,19 @@ use aya_ebpf::{
     EbpfContext,
     helpers::generated::{bpf_get_smp_processor_id, bpf_get_stack, bpf_ktime_get_ns},
     macros::map,
-    maps::{Array, PerCpuArray, ProgramArray},
+    maps::{PerCpuArray, ProgramArray},
 };
 use aya_log_ebpf::warn;
 use profiler_common::{MAX_KERNEL_FRAMES, Sample, counter, record_kind, sample_flag};
 
-use super::{cgroup, count, memory, python::Walk, ring::Ring, stack::Plan, task::Task};
+use super::{
+    count, memory, process,
+    python::Walk,
+    ring::Ring,
+    stack::Plan,
+    task::{Namespace, Task},
+};
 
-const SEEN_SLOTS: u32 = 4096;
 const KERNEL_FRAMES_MASK: usize = MAX_KERNEL_FRAMES * size_of::<u64>();
 const _: () = assert!((MAX_KERNEL_FRAMES + 1).is_power_of_two());
 
@@ -31,9 +36,6 @@ pub struct Cause {
 
 #[map]
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(LANES, 0);
-/// By the low bits of its PID, a signature of the process that the daemon was last told of.
-#[map]
-static SEEN: Array<u64> = Array::with_max_entries(SEEN_SLOTS, 0);
 
 /// What does not fit the 512 bytes of a BPF stack. The first two fields are the record as sent.
 #[repr(C)]
@@ -43,6 +45,7 @@ pub struct Scratch {
     kernel_bytes: u64,
     is_urgent: u64,
     warned: u64,
+    namespace: Namespace,
     plan: Plan,
     python: Walk,
 }
@@ -57,7 +60,7 @@ fn scratch(lane: Lane) -> Option<&'static mut Scratch> {
 #[inline(always)]
 pub fn begin(lane: Lane) -> Option<(Task, &'static mut Scratch)> {
     let (task, scratch) = (Task::current()?, scratch(lane)?);
-    task.identify(&mut scratch.sample)?;
+    task.identify(&mut scratch.namespace, &mut scratch.sample)?;
     // SAFETY: the helper takes no arguments.
     scratch.sample.lane = unsafe { bpf_get_smp_processor_id() } * LANES + lane as u32;
     Some((task, scratch))
@@ -96,9 +99,7 @@ impl Scratch {
         }
 
         let Some(ring) = Ring::of_this_cpu() else { return count(counter::LOST) };
-        let cgroup = cgroup::Node::of(task);
-        sample.cgroup = cgroup.id;
-        self.is_urgent = announce(&ring, task, sample, &cgroup).into();
+        self.is_urgent = process::place(&ring, task, sample).into();
 
         self.kernel_bytes = 0;
         if is_in_kernel {
@@ -110,7 +111,9 @@ impl Scratch {
         }
 
         if sample.flags & sample_flag::NO_USER_STACK == 0 && !sample.registers.is_32_bit() {
-            self.plan.make(task, sample);
+            if self.plan.make(task, sample) || ring.is_filling_fast(self.plan.bytes) {
+                self.is_urgent = 1;
+            }
             if !self.plan.copy(&ring, sample) {
                 sample.flags |= sample_flag::STACK_DROPPED;
             } else if self.python.prepare(task, sample) {
@@ -133,22 +136,4 @@ impl Scratch {
             count(counter::LOST);
         }
     }
-}
-
-/// Sends the cgroup's name if this is the first sample since the process began, mapped code or
-/// moved. Such a sample also wakes the daemon, which opens the process's files while it lives.
-#[inline(always)]
-fn announce(ring: &Ring, task: &Task, sample: &Sample, cgroup: &cgroup::Node) -> bool {
-    let Some(slot) = SEEN.get_ptr_mut(sample.pid % SEEN_SLOTS) else { return false };
-    let signature = sample.start_time ^ task.memory_id() ^ (cgroup.id << 20);
-    // SAFETY: the slot is in a map. A race between CPUs costs only a second announcement.
-    unsafe {
-        if *slot == signature {
-            return false;
-        }
-        if cgroup.send_name(ring) {
-            *slot = signature;
-        }
-    }
-    true
 }

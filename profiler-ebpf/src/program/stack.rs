@@ -41,18 +41,17 @@ pub struct Plan {
     count: u64,
     current: u64,
     holes: u64,
-    bytes: u64,
+    pub bytes: u64,
 }
 
 impl Plan {
+    /// Returns whether the thread needs a hint and has none.
     #[inline(always)]
-    pub fn make(&mut self, task: &Task, sample: &mut Sample) {
+    pub fn make(&mut self, task: &Task, sample: &mut Sample) -> bool {
         [&mut self.count, &mut self.current, &mut self.holes, &mut self.bytes]
             .into_iter()
             .for_each(clear);
         let sp = sample.registers.sp;
-        // SAFETY: the daemon may replace the hint meanwhile, and any value in it is harmless.
-        let hint = unsafe { HINTS.get(sample.tid) };
 
         // glibc and musl put a thread's control block at the end of its stack.
         let thread_pointer = task.thread_pointer();
@@ -74,6 +73,9 @@ impl Plan {
         };
 
         let live = if end == 0 { u64::MAX } else { end - sp };
+        let is_whole = live <= SMALL_STACK && signal_end == 0;
+        // SAFETY: the daemon may replace the hint meanwhile, and any value in it is harmless.
+        let hint = if is_whole { None } else { unsafe { HINTS.get(sample.tid) } };
         let head = match hint {
             _ if live <= SMALL_STACK => live,
             Some(hint) => hint.head.min(MAX_HEAD).min(live),
@@ -93,8 +95,8 @@ impl Plan {
             self.add(sample.stack_end.saturating_sub(WINDOW), sample.stack_end);
         }
 
-        if live <= SMALL_STACK && signal_end == 0 {
-            return;
+        if is_whole {
+            return false;
         }
         sample.flags |= sample_flag::PARTIAL_STACK;
         if let Some(hint) = hint {
@@ -105,6 +107,7 @@ impl Plan {
                 }
             }
         }
+        hint.is_none()
     }
 
     #[inline(always)]

@@ -39,12 +39,14 @@ impl Task {
 
     /// Fills in the IDs as the daemon's PID namespace numbers them, or fails if out of scope.
     #[inline(always)]
-    pub fn identify(&self, sample: &mut Sample) -> Option<()> {
+    pub fn identify(&self, namespace: &mut Namespace, sample: &mut Sample) -> Option<()> {
         let thread: u64 = kernel(self.address, setting!(offsets.task_thread_pid));
-        let number = number_in_scope(thread)?;
-        let process: u64 = kernel(self.leader, setting!(offsets.task_thread_pid));
+        let number = namespace.number_in(thread)?;
         sample.tid = kernel(thread, number);
-        sample.pid = kernel(process, number);
+        sample.pid = sample.tid;
+        if self.leader != self.address {
+            sample.pid = kernel(kernel(self.leader, setting!(offsets.task_thread_pid)), number);
+        }
         sample.start_time = kernel(self.leader, setting!(offsets.task_start_time));
         let only = setting!(only_pid);
         let wanted = only == 0 || only == sample.pid;
@@ -136,21 +138,40 @@ impl Task {
     }
 }
 
-/// The offset in a `struct pid` of its number in the daemon's namespace.
-#[inline(always)]
-fn number_in_scope(pid: u64) -> Option<u32> {
-    let deepest: u32 = kernel(pid, setting!(offsets.pid_level));
-    for level in 0..=MAX_PID_NAMESPACE_LEVEL {
-        let number = setting!(offsets.pid_numbers) + level * UPID_SIZE;
-        let namespace: u64 = kernel(pid, number + UPID_NAMESPACE);
-        let inode: u32 = kernel(namespace, setting!(offsets.pid_namespace_inode));
-        if inode == setting!(pid_namespace) {
-            // Without this the verifier checks the rest of the program once for each level.
-            return Some(super::memory::opaque(number.into()) as u32);
+/// The daemon's PID namespace, once a task in it has been seen. It lives as long as the daemon.
+#[repr(C)]
+pub struct Namespace {
+    address: u64,
+    level: u64,
+}
+
+impl Namespace {
+    /// The offset in a `struct pid` of its number in this namespace.
+    #[inline(always)]
+    fn number_in(&mut self, pid: u64) -> Option<u32> {
+        let deepest: u32 = kernel(pid, setting!(offsets.pid_level));
+        if self.address == 0 {
+            self.find(pid, deepest);
         }
-        if level >= deepest {
-            break;
+        let number = setting!(offsets.pid_numbers) + self.level as u32 * UPID_SIZE;
+        let is_inside = self.address != 0
+            && self.level <= deepest.into()
+            && kernel::<u64>(pid, number + UPID_NAMESPACE) == self.address;
+        is_inside.then_some(number)
+    }
+
+    #[inline(never)]
+    fn find(&mut self, pid: u64, deepest: u32) {
+        for level in 0..=MAX_PID_NAMESPACE_LEVEL {
+            let number = setting!(offsets.pid_numbers) + level * UPID_SIZE;
+            let address: u64 = kernel(pid, number + UPID_NAMESPACE);
+            let inode: u32 = kernel(address, setting!(offsets.pid_namespace_inode));
+            if inode == setting!(pid_namespace) {
+                (self.address, self.level) = (address, level.into());
+            }
+            if self.address != 0 || level >= deepest {
+                break;
+            }
         }
     }
-    None
 }

@@ -15,8 +15,8 @@ use crate::{
     sys,
 };
 
-/// The most bytes taken from a ring before they are unwound.
-const MAX_DRAIN: usize = 1 << 20;
+/// The most bytes taken from a ring before they are unwound: few enough to stay in the CPU's cache.
+const MAX_DRAIN: usize = 64 << 10;
 
 pub struct Ebpf {
     program: Program,
@@ -57,13 +57,13 @@ impl Source for Ebpf {
 
     /// Samples are taken before events, so that every sample has all the events that precede it.
     fn drain(&mut self, inbox: &mut Inbox) -> Drained {
-        let (mut has_records, mut until) = (false, None::<u64>);
+        let mut until = None::<u64>;
         for ring in &mut self.program.rings {
             let mut drained = 0;
             while let Some(record) = ring.next() {
                 let complete = inbox.samples.len();
                 inbox.receive(&record);
-                (drained, has_records) = (drained + record.len(), true);
+                drained += record.len();
                 if let Some(last) = inbox.samples.get(complete).filter(|_| drained > MAX_DRAIN) {
                     until = Some(last.header.time.min(until.unwrap_or(u64::MAX)));
                     break;
@@ -71,11 +71,7 @@ impl Source for Ebpf {
             }
         }
         self.cpus.drain(&mut inbox.events);
-        match until {
-            Some(time) => Drained::Until(time),
-            None if has_records => Drained::Everything,
-            None => Drained::Nothing,
-        }
+        until.map_or(Drained::Everything, Drained::Until)
     }
 
     fn request(&mut self, request: KernelRequest) {

@@ -14,7 +14,6 @@ use super::{inbox::Inbox, requests::KernelRequest};
 /// What draining found.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Drained {
-    Nothing,
     Everything,
     /// More is waiting, and what was taken is complete only up to this time.
     Until(u64),

@@ -189,7 +189,7 @@ impl Source for Perf {
                 .filter(|record| record.kind == bindings::PERF_RECORD_SAMPLE);
             samples.extend(bodies.filter_map(|record| perf_record::parse_sample(record.body)));
         }
-        let found = if samples.is_empty() { Drained::Nothing } else { Drained::Everything };
+
         for tid in std::mem::take(&mut self.exited) {
             self.threads.remove(&tid);
         }
@@ -210,7 +210,7 @@ impl Source for Perf {
         }
         pending.for_each(|event| self.follow(event));
         inbox.events.append(&mut events);
-        found
+        Drained::Everything
     }
 
     fn request(&mut self, _: KernelRequest) {}

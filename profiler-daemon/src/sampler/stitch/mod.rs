@@ -79,6 +79,10 @@ impl Stitcher {
         wants_look
     }
 
+    pub fn is_holding(&self) -> bool {
+        !self.held.is_empty()
+    }
+
     /// Takes the stack of a sleeping thread as evidence.
     pub fn observe_sleeper(&mut self, (pid, tid): (u32, u32), time: i64, frames: &[Frame]) {
         if let Some(program) = self.programs.get_mut(&pid) {
