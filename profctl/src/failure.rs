@@ -12,7 +12,7 @@ pub fn usage(message: impl ToString) -> anyhow::Error {
 }
 
 pub fn is_empty_selection(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(QueryError::NoSamples(_)))
+    matches!(error.downcast_ref(), Some(QueryError::NoSamples(_) | QueryError::EmptyBase(_)))
         || error.downcast_ref::<ApiError>().is_some_and(|error| error.code == ApiError::NO_SAMPLES)
 }
 

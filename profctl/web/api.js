@@ -9,7 +9,7 @@
  *   total_percent: number, inlined: boolean, stitched?: boolean, kind?: string, function?: string,
  *   file?: string, line?: number, pid?: number, tid?: number,
  *   loop?: { arithmetic: string, vector_bits: number | null } }} Row
- * @typedef {Row & { depth: number }} TreeRow
+ * @typedef {Pick<Row, "name" | "module" | "kind" | "inlined" | "stitched">} Frame
  * @typedef {Row & { share_percent: number }} Call
  * @typedef {Row & { callers: { name: string, share_percent: number }[], processes: number,
  *   useful: number, spinning: number, idle_spinning: number, threads: number | null,
@@ -23,7 +23,8 @@
  * @typedef {{
  *   source: Source,
  *   top: Summary & { rows: Row[], more_rows: number, notes: string[] },
- *   tree: Summary & { rows: TreeRow[], more_rows: number },
+ *   flame: Summary & { functions: Frame[], more_rows: number,
+ *     nodes: Record<"depth" | "function" | "self" | "total", number[]> },
  *   callers: Summary & { function: Row, callers: Call[], callees: Call[] },
  *   annotate: Summary & { function: Row, lines: Line[], notes: string[],
  *     instructions: (Line & { address: string, text: string })[], context: Record<string, string> },

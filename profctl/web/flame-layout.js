@@ -2,8 +2,8 @@
 
 /**
  * `start` is in the answer's unit, from the left edge. `id` is a hash of the path to the node.
- * @typedef {{ row: import("./api.js").TreeRow, id: number, start: number, size: number,
- *   parent: FlameNode | undefined, children: FlameNode[] }} FlameNode
+ * @typedef {{ frame: import("./api.js").Frame, id: number, depth: number, start: number, size: number,
+ *   self: number, parent: FlameNode | undefined, children: FlameNode[] }} FlameNode
  */
 
 /** FNV-1a. @param {number} seed @param {string} text */
@@ -14,39 +14,31 @@ export function hash(seed, text) {
   return sum >>> 0;
 }
 
-/** The root first, and each node before its children. @param {import("./api.js").Answers["tree"]} tree */
-export function layOut({ rows, total }) {
-  const all = {
-    name: "all",
-    module: "",
-    self: 0,
-    total,
-    self_percent: 0,
-    total_percent: 100,
-    inlined: false,
-    depth: -1,
-    kind: "marker",
-  };
+/** The root first, and each node before its children. @param {import("./api.js").Answers["flame"]} tree */
+export function layOut({ functions, nodes: columns, total }) {
+  const frame = { name: "all", module: "", inlined: false, kind: "marker" };
   /** @type {FlameNode[]} */
   const nodes = [
-    { row: all, id: 2166136261, start: 0, size: total, parent: undefined, children: [] },
+    { frame, id: 0, depth: -1, start: 0, size: total, self: 0, parent: undefined, children: [] },
   ];
   const path = [nodes[0]];
-  for (const row of rows) {
-    const parent = path[row.depth];
+  const hashes = functions.map((it) => hash(2166136261, `${it.module} ${it.name}`));
+  columns.depth.forEach((depth, index) => {
+    const [parent, called] = [path[depth], columns.function[index]];
     const before = parent.children.at(-1);
-    const start = before ? before.start + before.size : parent.start;
     const node = {
-      row,
-      id: hash(hash(parent.id, row.module), row.name),
-      start,
-      size: Math.abs(row.total),
+      frame: functions[called],
+      id: (Math.imul(parent.id, 16777619) + hashes[called]) >>> 0,
+      depth,
+      start: before ? before.start + before.size : parent.start,
+      size: Math.abs(columns.total[index]),
+      self: columns.self[index],
       parent,
       children: [],
     };
     parent.children.push(node);
-    nodes.push((path[row.depth + 1] = node));
-  }
+    nodes.push((path[depth + 1] = node));
+  });
   return nodes;
 }
 
@@ -59,11 +51,11 @@ export function search(nodes, text) {
   } catch {
     pattern = new RegExp(text.replace(/\W/g, "\\$&"), "i");
   }
-  const found = new Set(nodes.filter((node) => node.parent && pattern.test(node.row.name)));
+  const found = new Set(nodes.filter((node) => node.parent && pattern.test(node.frame.name)));
   let [sum, depth, end] = [0, 0, -1];
   for (const node of found) {
-    if (node.row.depth > depth && node.start + node.size / 2 < end) continue;
-    [sum, depth, end] = [sum + node.size, node.row.depth, node.start + node.size];
+    if (node.depth > depth && node.start + node.size / 2 < end) continue;
+    [sum, depth, end] = [sum + node.size, node.depth, node.start + node.size];
   }
   return { found, sum };
 }

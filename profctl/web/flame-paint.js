@@ -66,11 +66,11 @@ export function paint(canvas, zoomed, chosen, found) {
   rows.forEach((boxes, level) => {
     const y = level * ROW;
     for (const { node, x, width } of boxes) {
-      const { name, kind, inlined, stitched } = node.row;
+      const { name, kind, inlined, stitched } = node.frame;
       const [family, shade] = [inlined ? "inlined" : (kind ?? "native"), hash(0, name) % 7];
       const fill = shades.get(family + shade) ?? colour(family, shade / 6);
       shades.set(family + shade, (pen.fillStyle = fill));
-      const isFaint = found ? !found.has(node) : node.row.depth < zoomed.row.depth;
+      const isFaint = found ? !found.has(node) : node.depth < zoomed.depth;
       pen.globalAlpha = isFaint ? 0.3 : 1;
       const drawn = width > 3 ? width - 1 : width;
       pen.fillRect(x, y, drawn, ROW - 1);

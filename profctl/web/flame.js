@@ -24,20 +24,20 @@ const HELP =
 const layouts = new WeakMap();
 
 /** @param {FlameNode} node @param {string} view */
-const showing = ({ row }, view) => ({ view, function: row.name, module: row.module });
+const showing = ({ frame }, view) => ({ view, function: frame.name, module: frame.module });
 
 /** @param {FlameNode} node @param {import("./api.js").Summary} summary */
 function details(node, summary) {
-  const { row } = node;
+  const { frame, size, self } = node;
   if (!node.parent) return [quiet(HELP)];
   const marks = [
-    row.module,
-    row.inlined && "inlined",
-    row.stitched && "workers' samples are stitched on here",
+    frame.module,
+    frame.inlined && "inlined",
+    frame.stitched && "workers' samples are stitched on here",
   ];
   return [
-    h("b", {}, row.name),
-    `${value(row.total, summary)} (${percent(row.total_percent)}), self ${value(row.self, summary)}`,
+    h("b", {}, frame.name),
+    `${value(size, summary)} (${percent((100 * size) / summary.total)}), self ${value(self, summary)}`,
     quiet(marks.filter(Boolean).join(" · ")),
     ...[
       ["callers", "Callers"],
@@ -66,7 +66,7 @@ function neighbour(node, key) {
 export async function flame(signal) {
   const state = current();
   const tree = await ask(
-    "tree",
+    "flame",
     { ...query(), bottom_up: state.invert, min_percent: "0", limit: MAX_NODES },
     signal,
   );

@@ -6,13 +6,13 @@ use profiler_analysis::{
     parallel::Part,
     profile::{CodeRange, FrameKind, Function, Problem, ProblemKind, Team},
 };
-use profiler_common::python::Layout;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     binary::{OpenFile, load::Identity},
     event::Event,
     kernel::symbols::SymbolTable,
+    runtime::Interpreter,
 };
 
 /// What history keeps of a module. Two modules are the same only if all of this is: a copy of a
@@ -46,11 +46,12 @@ impl ModuleInfo {
             debug_link: identity.debug_link.clone(),
             shape: identity.shape,
             code: identity.layout.hull(),
-            is_interpreter: matches!(identity.python, Some(Ok(_))),
-            problem: identity.python.clone().and_then(Result::err).map(|cause| Problem {
-                kind: ProblemKind::UnknownInterpreter,
-                detail: format!("Python's functions are missing: {cause}"),
-            }),
+            is_interpreter: matches!(identity.interpreter, Some(Ok(_))),
+            problem: identity
+                .interpreter
+                .clone()
+                .and_then(Result::err)
+                .map(|detail| Problem { kind: ProblemKind::UnknownInterpreter, detail }),
             ..Self::named(path, FrameKind::Native)
         }
     }
@@ -72,19 +73,19 @@ pub struct Module {
     pub info: ModuleInfo,
     pub naming: Naming,
     pub part: Part,
-    pub python: Option<Layout>,
+    pub interpreter: Option<Interpreter>,
 }
 
 impl Module {
     pub fn new(info: ModuleInfo, naming: Naming) -> Arc<Self> {
-        Arc::new(Self { part: Part::of(&info.path, info.kind), info, naming, python: None })
+        Arc::new(Self { part: Part::of(&info.path, info.kind), info, naming, interpreter: None })
     }
 
     pub fn of_binary(path: &str, file: &Arc<OpenFile>, identity: &Identity) -> Arc<Self> {
         let info = ModuleInfo::of_binary(path, file, identity);
-        let (part, python) =
-            (Part::of(path, info.kind), identity.python.clone().and_then(Result::ok));
-        Arc::new(Self { info, naming: Naming::File(file.clone()), part, python })
+        let (part, interpreter) =
+            (Part::of(path, info.kind), identity.interpreter.clone().and_then(Result::ok));
+        Arc::new(Self { info, naming: Naming::File(file.clone()), part, interpreter })
     }
 
     pub fn file(&self) -> Option<&Arc<OpenFile>> {

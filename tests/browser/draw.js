@@ -10,7 +10,7 @@ await inBrowser(async ({ page }) => {
       const nodes = document.getElementById("flame")?.dataset.nodes;
       const answer = performance
         .getEntriesByType("resource")
-        .find((it) => it.name.includes("v1/tree"));
+        .find((it) => it.name.includes("v1/flame"));
       return (
         nodes && [nodes, performance.now() - answer.responseStart, performance.now()].join(" ")
       );

@@ -39,12 +39,23 @@ fn will_sample(profctl: &Path, arguments: &[OsString]) -> bool {
         &words[at..words.len().min(if words[at].contains('=') { at + 1 } else { at + 2 })]
     });
     match words.first() {
-        Some(&"record" | &"count") => true,
+        // A command should not run as root where its own user may record it.
+        Some(&"record") => {
+            !(words.contains(&"--")
+                && !words.iter().any(|it| it.contains("off-cpu"))
+                && may_record_own())
+        }
+        Some(&"count") => true,
         Some(&"top") => {
             !has_input && read(Command::new(profctl).arg("status").args(socket)).is_err()
         }
         _ => false,
     }
+}
+
+fn may_record_own() -> bool {
+    let setting = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid");
+    setting.is_ok_and(|level| level.trim().parse().is_ok_and(|level: i32| level <= 2))
 }
 
 /// A cargo command whose tests or binary run as root.

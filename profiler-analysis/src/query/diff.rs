@@ -100,7 +100,7 @@ pub(super) fn view_of_base(base: Option<Profile>, options: &Options) -> Result<V
     if options.base_since.is_none() {
         (query.selection.pid, query.selection.tid) = (None, None);
     }
-    View::new(base, &query).map_err(|error| QueryError::NoSamples(format!("in the base, {error}")))
+    View::new(base, &query).map_err(|error| QueryError::EmptyBase(format!("in the base, {error}")))
 }
 
 /// The time that a profile covers, without its gaps.

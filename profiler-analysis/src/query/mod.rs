@@ -8,6 +8,7 @@ pub mod callers;
 pub mod diff;
 pub mod doctor;
 pub mod export;
+pub mod flame;
 mod hot_loops;
 mod lookup;
 mod outlined;
@@ -45,6 +46,9 @@ pub enum QueryError {
     Usage(String),
     #[error("{0}")]
     NoSamples(String),
+    /// The same for the base of a comparison.
+    #[error("{0}")]
+    EmptyBase(String),
     /// The function is unknown or ambiguous, or lacks what the question needs.
     #[error("{0}")]
     Function(String),
@@ -120,6 +124,7 @@ fn check_pattern(pattern: &str) -> Result<String, QueryError> {
 pub enum Question {
     Top(top::Options),
     Tree(tree::Options),
+    Flame(tree::Options),
     Callers(callers::Options),
     Annotate(annotate::Options),
     Regions(regions::Options),
@@ -162,6 +167,7 @@ macro_rules! query_of {
         match $question {
             Question::Top(top::Options { query, .. })
             | Question::Tree(tree::Options { query, .. })
+            | Question::Flame(tree::Options { query, .. })
             | Question::Callers(callers::Options { query, .. })
             | Question::Annotate(annotate::Options { query, .. })
             | Question::Regions(regions::Options { query, .. })
@@ -180,6 +186,7 @@ impl Question {
         match self {
             Self::Top(_) => "top",
             Self::Tree(_) => "tree",
+            Self::Flame(_) => "flame",
             Self::Callers(_) => "callers",
             Self::Annotate(_) => "annotate",
             Self::Regions(_) => "regions",
@@ -241,6 +248,7 @@ impl Question {
         Ok(match self {
             Self::Top(options) => Reply::json(&summary, &top::top(&mut view, options, code)),
             Self::Tree(options) => Reply::json(&summary, &tree::tree(&view, options)),
+            Self::Flame(options) => Reply::json(&summary, &flame::flame(&view, options)),
             Self::Callers(options) => Reply::json(&summary, &callers::callers(&view, options)?),
             Self::Annotate(options) => {
                 Reply::json(&summary, &annotate::annotate(&mut view, options, code)?)

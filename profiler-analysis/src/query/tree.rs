@@ -47,10 +47,10 @@ pub struct Node {
 
 /// A function under one path of callers.
 #[derive(Clone, Copy, Default)]
-struct Call {
-    cost: Cost,
-    inlined: bool,
-    stitched: bool,
+pub(super) struct Call {
+    pub cost: Cost,
+    pub inlined: bool,
+    pub stitched: bool,
     recursive: bool,
 }
 
@@ -98,6 +98,22 @@ struct Candidate {
 }
 
 pub fn tree(view: &View, options: &Options) -> Tree {
+    let mut rows = Vec::new();
+    let more_rows = visit(view, options, |depth, symbol, call| {
+        let row =
+            Row { inlined: call.inlined, stitched: call.stitched, ..Row::of_symbol(view, symbol) }
+                .costing(call.cost, &view.summary);
+        rows.push(Node { depth, recursive: call.recursive, row });
+    });
+    Tree { summary: view.summary.clone(), bottom_up: options.bottom_up, rows, more_rows }
+}
+
+/// Shows each node with its depth and symbol, before its children. Returns how many were left out.
+pub(super) fn visit(
+    view: &View,
+    options: &Options,
+    mut show: impl FnMut(usize, u32, Call),
+) -> usize {
     let calls = calls(view);
     let mut children = vec![Vec::new(); calls.len()];
     calls.keys().enumerate().skip(1).for_each(|(index, (parent, _))| children[*parent].push(index));
@@ -168,19 +184,11 @@ pub fn tree(view: &View, options: &Options) -> Tree {
     }
 
     let below = |parent: Option<usize>| shown.get(&parent).into_iter().flatten().rev().copied();
-    let (mut rows, mut pending) = (Vec::new(), Vec::from_iter(below(None)));
+    let mut pending = Vec::from_iter(below(None));
     while let Some(index) = pending.pop() {
         let Candidate { depth, symbol, call, .. } = candidates[index];
-        let row =
-            Row { inlined: call.inlined, stitched: call.stitched, ..Row::of_symbol(view, symbol) }
-                .costing(call.cost, &view.summary);
-        rows.push(Node { depth, recursive: call.recursive, row });
+        show(depth, symbol, call);
         pending.extend(below(Some(index)));
     }
-    Tree {
-        summary: view.summary.clone(),
-        bottom_up: options.bottom_up,
-        rows,
-        more_rows: queue.len(),
-    }
+    queue.len()
 }

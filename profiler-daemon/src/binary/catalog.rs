@@ -12,7 +12,6 @@ use std::{
 };
 
 use profiler_analysis::profile::{FrameKind, Problem, ProblemKind};
-use profiler_common::python::Layout;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -23,7 +22,7 @@ use super::{
 };
 use crate::{
     process::{AddressSpace, FileId, Region},
-    runtime::python::layout::recognize_early,
+    runtime::Interpreter,
     sample::{Module, ModuleInfo, Naming},
     sys,
     unwind::UnwindInfo,
@@ -47,7 +46,7 @@ pub struct MappedFile {
     pub region: Region,
     pub mapped_at: u64,
     /// See [`recognize_early`].
-    pub python: Cell<Option<Layout>>,
+    pub interpreter: Cell<Option<Interpreter>>,
     state: RefCell<State>,
 }
 
@@ -109,7 +108,7 @@ pub struct Progress {
 }
 
 enum Outcome {
-    Opened(Vec<(io::Result<OpenFile>, Option<Layout>)>),
+    Opened(Vec<(io::Result<OpenFile>, Option<Interpreter>)>),
     Loaded(Box<Result<(Identity, UnwindInfo), ElfError>>, Option<PrivateCopy>),
 }
 
@@ -140,7 +139,12 @@ pub struct Catalog {
 
 impl MappedFile {
     pub fn new(region: Region, mapped_at: u64) -> Self {
-        Self { region, mapped_at, python: Cell::default(), state: RefCell::new(State::Unopened) }
+        Self {
+            region,
+            mapped_at,
+            interpreter: Cell::default(),
+            state: RefCell::new(State::Unopened),
+        }
     }
 
     /// Where an address of the process is in the file.
@@ -243,7 +247,7 @@ impl Catalog {
     }
 
     fn open(&mut self, group: &[Rc<MappedFile>], tid: u32) {
-        let to_wall = sys::wall_nanos() - sys::monotonic_nanos() as i64;
+        let to_wall = sys::monotonic_to_wall();
         let regions: Vec<_> =
             group.iter().map(|it| (it.region.clone(), it.mapped_at as i64 + to_wall)).collect();
         let device = group.first().map_or(0, |it| it.region.file.device);
@@ -251,8 +255,9 @@ impl Catalog {
             let root = Root::of_thread(tid);
             let open = |(region, at): &(Region, i64)| {
                 let file = OpenFile::of_region(tid, root.as_ref(), region, *at);
-                let python = file.as_ref().ok().and_then(|file| recognize_early(file, region));
-                (file, python)
+                let interpreter =
+                    file.as_ref().ok().and_then(|file| Interpreter::recognize_early(file, region));
+                (file, interpreter)
             };
             Outcome::Opened(regions.iter().map(open).collect())
         };
@@ -304,8 +309,8 @@ impl Catalog {
     pub fn complete(&mut self, progress: Progress) {
         match (self.jobs.remove(&progress.job).map(|job| job.work), progress.outcome) {
             (Some(Work::Open(group)), Outcome::Opened(results)) => {
-                for (mapped, (result, python)) in group.iter().zip(results) {
-                    mapped.python.set(python);
+                for (mapped, (result, interpreter)) in group.iter().zip(results) {
+                    mapped.interpreter.set(interpreter);
                     let state = self.opened(&mapped.region, result);
                     mapped.state.replace(state);
                 }

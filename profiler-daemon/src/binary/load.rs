@@ -8,14 +8,14 @@ use std::{
 
 use object::elf::PF_X;
 use profiler_analysis::profile::CodeRange;
-use profiler_common::{PAGE_SIZE, python};
+use profiler_common::PAGE_SIZE;
 use serde::{Deserialize, Serialize};
 
 use super::{
     ElfAddress, OpenFile,
     elf::{Elf, ElfError},
 };
-use crate::{runtime::python::layout::recognize, sample::DebugLink, sys, unwind::UnwindInfo};
+use crate::{runtime::Interpreter, sample::DebugLink, sys, unwind::UnwindInfo};
 
 /// Hashing this much takes about a second.
 const MAX_HASHED: u64 = 2 << 30;
@@ -71,8 +71,8 @@ pub struct Identity {
     pub debug_link: Option<DebugLink>,
     pub shape: Option<u32>,
     pub layout: Layout,
-    /// See [`recognize`].
-    pub python: Option<Result<python::Layout, String>>,
+    /// See [`Interpreter::recognize`].
+    pub interpreter: Option<Result<Interpreter, String>>,
 }
 
 pub fn load(file: &OpenFile) -> Result<(Identity, UnwindInfo), ElfError> {
@@ -84,7 +84,7 @@ pub fn load(file: &OpenFile) -> Result<(Identity, UnwindInfo), ElfError> {
         debug_link: elf.debug_link(),
         shape: elf.shape(),
         layout: Layout::of(&elf),
-        python: recognize(&elf),
+        interpreter: Interpreter::recognize(&elf),
     };
     Ok((identity, UnwindInfo::read(&elf)))
 }

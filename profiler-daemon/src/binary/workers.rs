@@ -39,6 +39,12 @@ impl State {
 pub struct Workers(Arc<(Mutex<State>, Condvar)>);
 
 impl Workers {
+    /// Stand-ins for devices, with numbers that no file system has: `/proc`, the maps of generated
+    /// code wherever they are, and other processes' memory, which can hang like a file mapped there.
+    pub const PROC: u64 = 0;
+    pub const CODE_MAPS: u64 = u64::MAX;
+    pub const MEMORY: u64 = u64::MAX - 1;
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -5,6 +5,7 @@ pub mod btf;
 pub mod cpus;
 mod offsets;
 pub mod program;
+mod rings;
 pub mod sideband;
 pub mod support;
 pub mod symbols;

@@ -15,19 +15,15 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
-use profiler_common::{MAX_RINGS, SeenProcess, Settings, StackHint, counter, python::Layout};
+use profiler_common::{SeenProcess, Settings, StackHint, counter, python::Layout};
 
-use super::support::{self, Unsupported};
+use super::{
+    rings::RingSizes,
+    support::{self, Unsupported},
+};
 use crate::event::Event;
 
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/profiler.bpf.o");
-
-const CPUS_PER_RING: u32 = 16;
-/// Room for a few stacks of the largest size.
-const MIN_RING_BYTES: u64 = 4 << 20;
-const MAX_RING_BYTES: u64 = 64 << 20;
-/// A ring holds half a second of samples of this size.
-const TYPICAL_SAMPLE_BYTES: u64 = 16 << 10;
 
 /// The most threads whose blocks are sampled.
 const MAX_BLOCKING_THREADS: u32 = 1 << 15;
@@ -64,9 +60,8 @@ impl Program {
         let cpus = aya::util::nr_cpus()
             .map_err(|(path, error)| anyhow!("cannot read {path}: {error}"))?
             as u32;
-        let ring_count = cpus.div_ceil(CPUS_PER_RING).min(MAX_RINGS);
-        let wanted = u64::from(cpus.div_ceil(ring_count) * frequency) * TYPICAL_SAMPLE_BYTES / 2;
-        let ring_bytes = wanted.next_power_of_two().clamp(MIN_RING_BYTES, MAX_RING_BYTES) as u32;
+        let RingSizes { ring_count, ring_bytes, wake_bytes } =
+            RingSizes::new(cpus, frequency * events.len() as u32);
         let settings = Settings {
             started_after: filter.started_after,
             only_pid: filter.only_pid,
@@ -74,10 +69,7 @@ impl Program {
             pid_namespace: support::pid_namespace()?,
             ring_count,
             ring_bytes,
-            // As late as leaves room for half a second, since a wake-up costs as much as many samples.
-            wake_bytes: (u64::from(ring_bytes) / 4 * 3)
-                .saturating_sub(wanted)
-                .clamp(u64::from(ring_bytes) / 8, u64::from(ring_bytes) / 2),
+            wake_bytes,
             block_event: Event::OFF_CPU.index().into(),
             blocks_a_second: frequency as u16,
         };

@@ -18,7 +18,7 @@ pub struct Backend {
     pub backend: Protocol,
     #[serde(deserialize_with = "without_secrets")]
     pub url: Url,
-    #[serde(default = "default_interval")]
+    #[serde(default = "default_interval", deserialize_with = "whole_windows")]
     pub interval: Age,
     #[serde(default)]
     pub labels: BTreeMap<LabelName, String>,
@@ -31,6 +31,14 @@ pub struct Backend {
 
 fn default_interval() -> Age {
     Age(Duration::from_secs(30))
+}
+
+fn whole_windows<'de, D: serde::Deserializer<'de>>(text: D) -> Result<Age, D::Error> {
+    let interval = Age::deserialize(text)?;
+    let is_valid = interval.0.as_millis().is_multiple_of(10_000)
+        && (10..=3600).contains(&interval.0.as_secs());
+    let refusal = || serde::de::Error::custom("the interval must be a multiple of 10s, up to 1h");
+    is_valid.then_some(interval).ok_or_else(refusal)
 }
 
 /// The URL is shown to every user by `status`.

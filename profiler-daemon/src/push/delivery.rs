@@ -80,7 +80,7 @@ impl Delivery {
             self.sleep(Duration::from_secs(10))?;
         }
         self.report(None);
-        let interval = round_down(self.backend.interval.0.as_secs().min(3600) as i64);
+        let interval = self.backend.interval.0.as_secs() as i64;
         // Time in which the daemon did not run is crossed in growing strides.
         let mut stride = interval;
         loop {

@@ -2,8 +2,9 @@
 //!
 //! Each is a [`Runtime`], which sees every unwound stack and adds or names frames. To add one,
 //! write its module and list it in [`all`]; one that reads an interpreter's memory also needs a
-//! walker in the kernel program.
+//! kind of [`Interpreter`] and a walker in the kernel program.
 
+mod interpreter;
 pub mod jit;
 pub mod python;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use profiler_analysis::profile::{Function, Truncation};
 
+pub use self::interpreter::Interpreter;
 use crate::{
     binary::Workers,
     process::AddressSpace,
@@ -37,6 +39,8 @@ pub struct StackFrame {
 pub struct Output {
     pub kernel: Vec<KernelRequest>,
     pub late_names: Vec<LateName>,
+    /// Set if the next samples should be seen soon.
+    pub is_stirred: bool,
 }
 
 pub trait Runtime {

@@ -2,7 +2,8 @@
 //!
 //! Each sample carries the period at which it was taken, so totals stay right.
 
-const SECOND: u64 = 1_000_000_000;
+use crate::sys::SECOND;
+
 /// CPU time is judged over this long, as reading one binary can take a good part of a second.
 const PERIOD_NANOS: u64 = 5 * SECOND;
 /// The frequency doubles again after this many periods with room to spare.

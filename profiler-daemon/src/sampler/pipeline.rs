@@ -10,7 +10,7 @@ use super::{
     inbox::{Inbox, RawSample},
     requests::Requests,
     stacks::Stacks,
-    stitch::Stitcher,
+    stitch::{HOLD_NANOS, Stitcher},
     weights::{Blocks, End, round_period},
 };
 use crate::{
@@ -20,9 +20,9 @@ use crate::{
     kernel::sideband::{self, Change},
     process::{AddressSpace, ProcessTable, sleepers::Sleeper},
     random::Random,
-    runtime::python::layout::is_named_python,
+    runtime::Interpreter,
     sample::{Frame, Sample, Task},
-    sys::{self, NANOS_PER_SECOND},
+    sys::{self, SECOND},
 };
 
 /// A sample waits at most this long for a binary to be read.
@@ -93,7 +93,7 @@ impl Pipeline {
             finished: Vec::new(),
             waiting: VecDeque::new(),
             waiting_bytes: 0,
-            blocks: Blocks::new(NANOS_PER_SECOND as u64 / u64::from(options.frequency.max(1))),
+            blocks: Blocks::new(SECOND / u64::from(options.frequency.max(1))),
             random: Random::default(),
             only_followed,
             now: 0,
@@ -109,7 +109,7 @@ impl Pipeline {
         let mut is_pending = false;
         for (pid, process) in self.processes.iter() {
             for file in process.space.files() {
-                if is_named_python(&file.region.path) {
+                if Interpreter::is_likely(&file.region.path) {
                     let resolved = self.stacks.catalog.resolve(file, &process.space, pid);
                     is_pending |= matches!(resolved, Resolved::Pending);
                 }
@@ -121,7 +121,7 @@ impl Pipeline {
     /// Handles what happened before `cutoff`, a time noted before the buffers were drained. Of
     /// later things, some may still be on their way.
     pub fn advance(&mut self, cutoff: u64) {
-        (self.now, self.to_wall) = (cutoff, sys::wall_nanos() - sys::monotonic_nanos() as i64);
+        (self.now, self.to_wall) = (cutoff, sys::monotonic_to_wall());
         let Self { inbox, stacks, .. } = self;
         for record in inbox.others.drain(..) {
             stacks
@@ -147,10 +147,14 @@ impl Pipeline {
             self.admit(sample);
         }
         events.for_each(|event| self.apply(event));
+        if std::mem::take(&mut self.stacks.from_runtimes.is_stirred) {
+            self.last_stir = cutoff;
+        }
     }
 
     pub fn is_watchful(&self) -> bool {
-        self.now < self.last_stir + NANOS_PER_SECOND as u64 || self.stitcher.is_holding()
+        self.now < self.last_stir + SECOND
+            || self.stitcher.is_active(self.now as i64 + self.to_wall)
     }
 
     /// Lets the runtimes read their files. Returns since when something waits for a file.
@@ -165,17 +169,18 @@ impl Pipeline {
     }
 
     /// Finishes the samples that are held or still going on: all if `is_urgent`. Blocks are charged
-    /// no further than `until`.
-    pub fn release(&mut self, until: u64, is_urgent: bool) {
+    /// no further than `until`. With `is_looking`, evidence from sleeping threads is on its way.
+    pub fn release(&mut self, until: u64, is_urgent: bool, is_looking: bool) {
         self.blocks.charge(self.now.min(until), self.to_wall, is_urgent, &mut self.finished);
-        self.stitcher.release(self.now as i64 + self.to_wall, is_urgent, &mut self.finished);
+        let hold = if is_urgent { None } else { Some(HOLD_NANOS * if is_looking { 3 } else { 1 }) };
+        self.stitcher.release(self.now as i64 + self.to_wall, hold, &mut self.finished);
     }
 
     pub fn sweep(&mut self, now: u64) {
         self.processes.sweep(now);
-        self.stacks.catalog.sweep(now);
+
         let is_alive = |pid: u32| self.processes.get(pid).is_some();
-        self.stacks.runtimes.iter_mut().for_each(|runtime| runtime.sweep(&is_alive));
+        self.stacks.sweep(now, &is_alive, &mut self.requests);
         self.stitcher.sweep(now as i64 + self.to_wall, is_alive);
     }
 

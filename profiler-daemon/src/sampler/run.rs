@@ -26,14 +26,16 @@ use crate::{
     },
     runtime,
     sample::Batch,
-    sys,
+    sys::{self, SECOND},
 };
 
-const SECOND: u64 = 1_000_000_000;
 /// The kernel wakes the loop for a new process or a filling buffer; otherwise it drains this often.
 const CALM_INTERVAL: Duration = Duration::from_secs(1);
-/// While a program is new or parallel, or has large stacks, its samples call for an answer.
+/// While a program is new or parallel, has large stacks or generates code, its samples call for an answer.
 const WATCHFUL_INTERVAL: Duration = Duration::from_millis(250);
+/// After a batch of so few samples, the machine is nearly idle and waking up is most of the cost.
+const QUIET_SAMPLES: usize = 10;
+const QUIET_INTERVAL: Duration = Duration::from_secs(3);
 /// Messages and chores wait for at most this many pieces of a backlog.
 const MAX_DRAINS: usize = 32;
 /// After a hint has changed, the next sample may show that it needs to change again.
@@ -43,10 +45,6 @@ const SYNC_NANOS: u64 = 3 * SECOND;
 const CPU_CHECK_NANOS: u64 = 2 * SECOND;
 /// A process whose `/proc` files block must not keep the others from being sampled.
 const FIRST_SCAN_PATIENCE: Duration = Duration::from_secs(2);
-/// What the workers know `/proc` by. No real device is 0.
-const PROC_DEVICE: u64 = 0;
-/// And other processes' memory, which can hang like a file that is mapped there.
-const MEMORY_DEVICE: u64 = 2;
 const MAX_SCANS_A_SECOND: usize = 16;
 const MAX_LOOKS: usize = 64;
 
@@ -75,6 +73,7 @@ pub struct Loop {
     last_cpu_check: u64,
     syncs: Vec<(u64, mpsc::Sender<()>)>,
     stopped: Option<u64>,
+    is_quiet: bool,
     is_scanning_all: bool,
     scanned_lately: FxHashSet<u32>,
     /// By process, when the look at its sleeping threads that is under way began.
@@ -122,6 +121,7 @@ impl Loop {
             last_cpu_check: sys::monotonic_nanos(),
             syncs: Vec::new(),
             stopped: None,
+            is_quiet: false,
             is_scanning_all: false,
             scanned_lately: FxHashSet::default(),
             looking: FxHashMap::default(),
@@ -169,18 +169,23 @@ impl Loop {
                 |asked: u64| (is_drained && waiting_since > asked) || now > asked + SYNC_NANOS;
             if let Some(stopped) = self.stopped.filter(|stopped| is_settled(*stopped)) {
                 self.pipeline.retry(u64::MAX);
-                self.pipeline.release(stopped, true);
+                self.pipeline.release(stopped, true, false);
                 self.hand_on(now, true);
                 return;
             }
             let settled: Vec<_> =
                 self.syncs.extract_if(.., |(asked, _)| is_settled(*asked)).collect();
-            self.pipeline.release(self.stopped.unwrap_or(now), !settled.is_empty());
+            self.pipeline.release(self.stopped.unwrap_or(now), !settled.is_empty(), is_looking);
             self.collect_finished();
             if chores_due || !settled.is_empty() || self.batch_frames > BATCH_FRAMES {
                 self.hand_on(now, false);
             }
             settled.into_iter().for_each(|(_, done)| _ = done.send(()));
+            let is_waiting =
+                !self.syncs.is_empty() || self.stopped.is_some() || waiting_since < now;
+            let period = if self.is_quiet && !is_waiting { QUIET_INTERVAL } else { CALM_INTERVAL };
+            interval =
+                interval.min(period.saturating_sub(Duration::from_nanos(now - self.last_chores)));
         }
     }
 
@@ -219,7 +224,7 @@ impl Loop {
         }
     }
 
-    /// Returns how long to sleep.
+    /// Returns the longest that the loop may sleep.
     fn drain(&mut self, now: u64) -> Duration {
         for _ in 0..MAX_DRAINS {
             let drained = self.source.drain(&mut self.pipeline.inbox);
@@ -238,7 +243,7 @@ impl Loop {
                 _ if self.method == Method::Perf || self.pipeline.is_watchful() => {
                     WATCHFUL_INTERVAL
                 }
-                _ => CALM_INTERVAL,
+                _ => Duration::MAX,
             };
         }
         Duration::ZERO
@@ -246,7 +251,7 @@ impl Loop {
 
     /// Returns the longest that the loop may sleep.
     fn serve_requests(&mut self) -> Duration {
-        let mut interval = CALM_INTERVAL;
+        let mut interval = Duration::MAX;
         for request in self.pipeline.requests.kernel.drain(..) {
             if matches!(request, KernelRequest::Hint { hint: Some(_), .. }) {
                 interval = LEARNING_INTERVAL;
@@ -257,14 +262,14 @@ impl Loop {
             let mailbox = self.mailbox.clone();
             let job = move || mailbox.send(Message::Sleepers(pid, sleepers::read(pid)));
             let may_look = self.looking.len() < MAX_LOOKS && !self.looking.contains_key(&pid);
-            if may_look && self.workers.run(MEMORY_DEVICE, job) {
+            if may_look && self.workers.run(Workers::MEMORY, job) {
                 self.looking.insert(pid, sys::monotonic_nanos());
             }
         }
         for pid in std::mem::take(&mut self.pipeline.requests.scan_processes) {
             if self.scanned_lately.len() < MAX_SCANS_A_SECOND && self.scanned_lately.insert(pid) {
                 let mailbox = self.mailbox.clone();
-                self.workers.run(PROC_DEVICE, move || {
+                self.workers.run(Workers::PROC, move || {
                     _ = Scanner::default()
                         .snapshot(pid)
                         .map(|it| mailbox.send(Message::Snapshot(it)))
@@ -276,7 +281,7 @@ impl Loop {
 
     fn scan_all(&mut self) {
         let (mailbox, scope, is_first) = (self.mailbox.clone(), self.scope, self.batch_began == 0);
-        self.is_scanning_all = self.workers.run(PROC_DEVICE, move || {
+        self.is_scanning_all = self.workers.run(Workers::PROC, move || {
             let time = sys::monotonic_nanos();
             let pids = match scope {
                 Scope::Process(pid) => vec![pid],
@@ -369,9 +374,12 @@ impl Loop {
         self.collect_finished();
         self.publish_health(now);
         // Counted back from the present, so that a suspend or a step of the clock leaves a gap.
-        let to_wall = sys::wall_nanos() - sys::monotonic_nanos() as i64;
+        let to_wall = sys::monotonic_to_wall();
         self.batch.covered =
             self.batch_began as i64 + to_wall..self.stopped.unwrap_or(now) as i64 + to_wall;
+        // A batch that a query cut short says little of the load.
+        self.is_quiet =
+            self.batch.samples.len() < QUIET_SAMPLES && now - self.batch_began > SECOND / 2;
         match (self.sink)(std::mem::take(&mut self.batch), wait) {
             Some(refused) => self.batch = refused,
             None => (self.batch_began, self.batch_frames) = (now, 0),

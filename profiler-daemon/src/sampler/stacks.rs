@@ -13,6 +13,7 @@ use crate::{
     process::AddressSpace,
     runtime::{self, Runtime, Stack, StackFrame},
     sample::{Frame, Module, Naming},
+    sys,
     unwind::{Code, CodeMap, Place, Unwinder, hints::Hints},
 };
 
@@ -20,6 +21,8 @@ pub struct Stacks {
     pub catalog: Catalog,
     pub kernel: KernelSymbols,
     kernel_modules: String,
+    /// When they were listed.
+    modules_checked: u64,
     pub runtimes: Vec<Box<dyn Runtime>>,
     pub from_runtimes: runtime::Output,
     unwinder: Unwinder,
@@ -33,6 +36,7 @@ impl Stacks {
     pub fn new(catalog: Catalog, runtimes: Vec<Box<dyn Runtime>>, tap: Option<Tap>) -> Self {
         Self {
             catalog,
+            modules_checked: sys::monotonic_nanos(),
             kernel_modules: loaded_modules(),
             kernel: KernelSymbols::read(),
             runtimes,
@@ -46,8 +50,10 @@ impl Stacks {
 
     /// Loading a module sends no event, so the list is checked whenever one may have been sampled.
     pub fn refresh_kernel_symbols(&mut self, samples: &[RawSample]) {
-        let mut addresses = samples.iter().flat_map(|sample| &sample.kernel_frames);
+        let unchecked = samples.iter().filter(|sample| sample.header.time > self.modules_checked);
+        let mut addresses = unchecked.flat_map(|sample| &sample.kernel_frames);
         if addresses.any(|address| self.kernel.is_beyond_core(*address)) {
+            self.modules_checked = sys::monotonic_nanos();
             let modules = loaded_modules();
             if modules != self.kernel_modules {
                 (self.kernel, self.kernel_modules) = (KernelSymbols::read(), modules);
@@ -59,6 +65,13 @@ impl Stacks {
         if self.hints.forget(tid) {
             requests.kernel.push(KernelRequest::Hint { tid, hint: None });
         }
+    }
+
+    pub fn sweep(&mut self, now: u64, is_alive: &dyn Fn(u32) -> bool, requests: &mut Requests) {
+        self.catalog.sweep(now);
+        self.runtimes.iter_mut().for_each(|runtime| runtime.sweep(is_alive));
+        let ended = self.hints.sweep(is_alive);
+        requests.kernel.extend(ended.map(|tid| KernelRequest::Hint { tid, hint: None }));
     }
 
     /// Outermost first.
@@ -152,8 +165,12 @@ impl Stacks {
         if has(sample_flag::STACK_DROPPED) {
             truncation = truncation.and(Some(Truncation::BufferFull));
         } else if truncation != Some(Truncation::UnknownMapping)
-            && let Some(hint) =
-                self.hints.learn(header.tid, &unwound.usage, is_partial, header.stack_end)
+            && let Some(hint) = self.hints.learn(
+                (header.pid, header.tid),
+                &unwound.usage,
+                is_partial,
+                header.stack_end,
+            )
         {
             requests.kernel.push(KernelRequest::Hint { tid: header.tid, hint: Some(hint) });
         }

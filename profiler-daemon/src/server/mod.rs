@@ -1,5 +1,6 @@
 //! The HTTP API on the Unix socket, and the part of it that may also be on a port.
 
+mod error;
 pub mod http;
 mod listener;
 mod metrics;
@@ -19,8 +20,9 @@ use tokio::{net::UnixStream, sync::Semaphore};
 
 use self::peers::Peers;
 pub use self::{
+    error::{ApiError, ErrorBody},
     listener::Listener,
-    routes::{AFFECTED_HEADER, ApiError, ErrorBody},
+    routes::AFFECTED_HEADER,
     tcp::{Http, Scraped},
 };
 use crate::engine;
@@ -59,7 +61,7 @@ impl Server {
     pub fn admit(self: Arc<Self>, stream: UnixStream) {
         let peer = match self.peers.admit(&stream) {
             Ok(peer) => Arc::new(peer),
-            Err(error) => return routes::refuse(stream, &error),
+            Err(refusal) => return error::refuse(stream, &refusal),
         };
         let held = peer.clone();
         let service = service_fn(move |request| {

@@ -12,7 +12,7 @@ use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
 };
 
-use super::routes::ApiError;
+use super::ApiError;
 use crate::{sys, users};
 
 const CONNECTIONS_A_USER: usize = 32;

@@ -1,117 +1,27 @@
 //! What each request gets.
 
-use std::{
-    io::Write,
-    sync::{Arc, PoisonError},
-};
+use std::sync::{Arc, PoisonError};
 
-use hyper::{Request, StatusCode, body::Incoming};
+use hyper::{Request, body::Incoming};
 use jiff::{Timestamp, ZonedDateTime};
 use profiler_analysis::{
-    query::{QueryError, Question, Reply, SCHEMA_VERSION},
+    query::{QueryError, Question, Reply},
     time::{Span, resolve_range},
 };
-use serde::{Deserialize, Serialize};
 
 use super::{
-    QUEUE_TIMEOUT, Server,
+    ApiError, QUEUE_TIMEOUT, Server,
     http::{self, Answer, JSON, response},
     metrics,
     peers::Peer,
 };
-use crate::{event::Event, store::ReadError, users};
+use crate::{event::Event, users};
 
 /// On every query's answer, if it is above 5: the percentage of samples that `doctor` has advice on.
 pub const AFFECTED_HEADER: &str = "profiler-affected-percent";
 
 /// A range that ends earlier than this has all its samples on disk already.
 const SETTLED: jiff::SignedDuration = jiff::SignedDuration::from_secs(90);
-
-#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
-#[error("{message}")]
-pub struct ApiError {
-    pub code: String,
-    pub message: String,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct ErrorBody {
-    pub schema_version: u32,
-    pub error: ApiError,
-}
-
-impl ApiError {
-    pub const BAD_REQUEST: &str = "bad_request";
-    pub const NO_SAMPLES: &str = "no_samples";
-
-    pub fn new(code: &str, message: impl ToString) -> Self {
-        Self { code: code.into(), message: message.to_string() }
-    }
-
-    pub(super) fn busy(cause: &str) -> Self {
-        Self::new("busy", format!("the daemon is busy ({cause}): try again shortly"))
-    }
-
-    pub(super) fn internal(cause: impl ToString) -> Self {
-        Self::new("internal", cause)
-    }
-
-    fn status(&self) -> StatusCode {
-        match self.code.as_str() {
-            Self::BAD_REQUEST => StatusCode::BAD_REQUEST,
-            Self::NO_SAMPLES | "no_such_function" | "no_such_route" => StatusCode::NOT_FOUND,
-            "unauthorized" => StatusCode::UNAUTHORIZED,
-            "forbidden" => StatusCode::FORBIDDEN,
-            "method_not_allowed" => StatusCode::METHOD_NOT_ALLOWED,
-            "too_large" => StatusCode::UNPROCESSABLE_ENTITY,
-            "busy" => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
-        }
-    }
-
-    pub fn response(&self) -> Answer {
-        let mut response = response(JSON, self.body());
-        *response.status_mut() = self.status();
-        response
-    }
-
-    fn body(&self) -> Vec<u8> {
-        let error = Self::new(&self.code, &self.message);
-        serde_json::to_vec(&ErrorBody { schema_version: SCHEMA_VERSION, error }).unwrap_or_default()
-    }
-}
-
-impl From<QueryError> for ApiError {
-    fn from(error: QueryError) -> Self {
-        match error {
-            QueryError::Usage(message) => Self::new(Self::BAD_REQUEST, message),
-            QueryError::NoSamples(message) => Self::new(Self::NO_SAMPLES, message),
-            QueryError::Function(message) => Self::new("no_such_function", message),
-        }
-    }
-}
-
-impl From<ReadError> for ApiError {
-    fn from(error: ReadError) -> Self {
-        match error {
-            ReadError::TooLarge | ReadError::TooSlow => Self::new("too_large", error),
-            ReadError::Unavailable { .. } => Self::internal(error),
-        }
-    }
-}
-
-/// Answers without reading the request, and without waiting for the client.
-pub(super) fn refuse(stream: tokio::net::UnixStream, error: &ApiError) {
-    let body = error.body();
-    let head = format!(
-        "HTTP/1.1 {}\r\ncontent-type: {JSON}\r\ncontent-length: {}\r\nconnection: close\r\n\r\n",
-        error.status(),
-        body.len()
-    );
-    _ = stream
-        .into_std()
-        .and_then(|mut stream| stream.write_all(&[head.as_bytes(), &body].concat()));
-}
 
 pub(super) async fn respond(
     server: Arc<Server>,
@@ -211,22 +121,17 @@ pub(super) fn answer(
     }
     let base = base_range.map(read).transpose()?.map(|(base, _)| base);
     let covered = profile.meta.span;
-    question.answer(profile, base, &mut server.engine.code_source(origins)).map_err(|error| {
-        match error {
-            QueryError::NoSamples(cause) if cause.starts_with("in the base") => {
-                ApiError::new(ApiError::NO_SAMPLES, cause)
-            }
-            QueryError::NoSamples(cause) if !server.engine.events.contains(&event) => ApiError::new(
-    ApiError::NO_SAMPLES,
-    format!("{cause}, as the daemon does not sample {event}: add it to `events` in its configuration, or use `profctl record --event {event}`"),
-),
-QueryError::NoSamples(cause) => ApiError::new(
-                ApiError::NO_SAMPLES,
-                explain_emptiness(server, &cause, range, covered, only_user),
-            ),
-            other => other.into(),
-        }
-    })
+    let reply = question.answer(profile, base, &mut server.engine.code_source(origins));
+    let Err(QueryError::NoSamples(cause)) = reply else { return Ok(reply?) };
+    let message = if server.engine.events.contains(&event) {
+        explain_emptiness(server, &cause, range, covered, only_user)
+    } else {
+        format!(
+            "{cause}, as the daemon does not sample {event}: add it to `events` in its \
+             configuration, or use `profctl record --event {event}`"
+        )
+    };
+    Err(ApiError::new(ApiError::NO_SAMPLES, message))
 }
 
 fn explain_emptiness(

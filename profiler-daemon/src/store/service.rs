@@ -25,8 +25,9 @@ use crate::{
 };
 
 /// A sample and the name of a new binary's function must both be on disk within ten seconds.
-const FLUSH_INTERVAL: Duration = Duration::from_millis(6900);
-const NAMING_INTERVAL: Duration = Duration::from_millis(2900);
+/// Batches come on whole seconds, so these are half a second more than is meant.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(7500);
+const NAMING_INTERVAL: Duration = Duration::from_millis(3500);
 /// With no samples, only the passing of time is to be written.
 const IDLE_FLUSH_INTERVAL: Duration = Duration::from_secs(60);
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(60);
@@ -248,8 +249,12 @@ impl Service {
     fn add(&mut self, batch: &Batch) {
         self.history.add(batch);
         let interval = if self.history.has_news() { FLUSH_INTERVAL } else { IDLE_FLUSH_INTERVAL };
-        let is_due = self.last_flush.elapsed() >= interval;
-        let is_naming_due = self.last_cooling.elapsed() >= NAMING_INTERVAL;
+        // Work is due now if the next batch would come too late for it.
+        let span =
+            (batch.covered.end - batch.covered.start).clamp(NANOS_PER_SECOND, 3 * NANOS_PER_SECOND);
+        let until_next = Duration::from_nanos(span as u64);
+        let is_due = self.last_flush.elapsed() + until_next >= interval;
+        let is_naming_due = self.last_cooling.elapsed() + until_next >= NAMING_INTERVAL;
         if is_naming_due {
             self.last_cooling = Instant::now();
             self.history.cool();

@@ -14,7 +14,9 @@ use rustix::time::{ClockId, clock_gettime};
 
 pub use self::shared_bytes::SharedBytes;
 
+/// On the wall clock, and on the monotonic one.
 pub const NANOS_PER_SECOND: i64 = 1_000_000_000;
+pub const SECOND: u64 = NANOS_PER_SECOND as u64;
 
 fn nanos(clock: ClockId) -> i64 {
     let time = clock_gettime(clock);
@@ -32,6 +34,11 @@ pub fn boot_nanos() -> u64 {
 
 pub fn wall_nanos() -> i64 {
     nanos(ClockId::Realtime)
+}
+
+/// Added to the monotonic clock, this gives the wall clock.
+pub fn monotonic_to_wall() -> i64 {
+    wall_nanos() - monotonic_nanos() as i64
 }
 
 /// A path that opens the same file as the descriptor, even if it has been deleted.

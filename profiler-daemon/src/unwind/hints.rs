@@ -53,6 +53,7 @@ impl Usage {
 
 #[derive(Default)]
 struct Learned {
+    pid: u32,
     hint: StackHint,
     next_window: usize,
 }
@@ -67,7 +68,7 @@ impl Hints {
     /// may have been copied. The kernel adds the last window below `stack_end` by itself.
     pub fn learn(
         &mut self,
-        tid: u32,
+        (pid, tid): (u32, u32),
         usage: &Usage,
         is_partial: bool,
         stack_end: u64,
@@ -77,7 +78,9 @@ impl Hints {
         if is_full || !is_partial {
             return None;
         }
-        let Learned { hint, next_window } = self.by_thread.entry(tid).or_default();
+        let learned = self.by_thread.entry(tid).or_default();
+        learned.pid = pid;
+        let Learned { hint, next_window, .. } = learned;
         let before = *hint;
         hint.head = hint
             .head
@@ -100,6 +103,11 @@ impl Hints {
         (*hint != before).then_some(*hint)
     }
 
+    /// Forgets, and returns, the threads of dead processes: a hint can be learned after the exit.
+    pub fn sweep(&mut self, is_alive: impl Fn(u32) -> bool) -> impl Iterator<Item = u32> {
+        self.by_thread.extract_if(move |_, it| !is_alive(it.pid)).map(|(tid, _)| tid)
+    }
+
     /// Returns whether the thread had a hint.
     pub fn forget(&mut self, tid: u32) -> bool {
         self.by_thread.remove(&tid).is_some()
@@ -118,12 +126,12 @@ mod tests {
         usage.reach(SP + 200);
         usage.miss(SP + (4 << 20));
         let mut hints = Hints::default();
-        let hint = hints.learn(1, &usage, true, SP + (8 << 20)).unwrap();
+        let hint = hints.learn((1, 1), &usage, true, SP + (8 << 20)).unwrap();
         assert_eq!(
             (hint.head, hint.windows[0], hint.windows[1]),
             (MIN_HEAD, SP + (4 << 20) - WINDOW_SLACK, 0)
         );
-        assert_eq!(hints.learn(1, &usage, true, SP + (8 << 20)), None);
+        assert_eq!(hints.learn((1, 1), &usage, true, SP + (8 << 20)), None);
     }
 
     #[test]
@@ -132,9 +140,9 @@ mod tests {
         (1..1000).for_each(|frame| deep.reach(SP + frame * 200));
         let mut hints = Hints::default();
         assert_eq!(
-            hints.learn(1, &deep, true, 0).unwrap(),
+            hints.learn((1, 1), &deep, true, 0).unwrap(),
             StackHint { head: MAX_HEAD, ..Default::default() }
         );
-        assert_eq!(hints.learn(1, &Usage::new(SP), true, 0), None);
+        assert_eq!(hints.learn((1, 1), &Usage::new(SP), true, 0), None);
     }
 }

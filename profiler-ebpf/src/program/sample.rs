@@ -17,6 +17,7 @@ use super::{
     task::{Namespace, Task},
 };
 
+const HINT_PATIENCE: u64 = 250_000_000;
 const KERNEL_FRAMES_MASK: usize = MAX_KERNEL_FRAMES * size_of::<u64>();
 const _: () = assert!((MAX_KERNEL_FRAMES + 1).is_power_of_two());
 
@@ -45,6 +46,8 @@ pub struct Scratch {
     kernel_bytes: u64,
     is_urgent: u64,
     warned: u64,
+    /// When this CPU last woke the daemon for a thread that needs a hint. Some never get one.
+    hint_asked: u64,
     namespace: Namespace,
     plan: Plan,
     python: Walk,
@@ -111,9 +114,10 @@ impl Scratch {
         }
 
         if sample.flags & sample_flag::NO_USER_STACK == 0 && !sample.registers.is_32_bit() {
-            if self.plan.make(task, sample) || ring.is_filling_fast(self.plan.bytes) {
-                self.is_urgent = 1;
+            if self.plan.make(task, sample) && sample.time > self.hint_asked + HINT_PATIENCE {
+                (self.is_urgent, self.hint_asked) = (1, sample.time);
             }
+            self.is_urgent |= u64::from(ring.is_filling_fast(self.plan.bytes));
             if !self.plan.copy(&ring, sample) {
                 sample.flags |= sample_flag::STACK_DROPPED;
             } else if self.python.prepare(task, sample) {

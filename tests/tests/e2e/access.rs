@@ -21,6 +21,7 @@ const ROUTES: &[&str] = &[
     "/v1/tree?min_percent=0",
     "/v1/regions?by=process",
     "/v1/timeline?by=process",
+    "/v1/flame",
     "/v1/callers?function=step",
     "/v1/annotate?function=step&asm",
     "/v1/diff?base_since=2m&since=1m&base_until=now",

@@ -1,6 +1,7 @@
 //! Generated code, named by perf maps and jitdump files.
 
 use profiler_tests::{Daemon, Run, Scratch, eventually};
+use rustix::process::Signal;
 
 use crate::{e2e, number};
 
@@ -76,5 +77,26 @@ fn java_whose_map_comes_after_the_samples() {
         scratch.run(&format!("jcmd {pid} Compiler.perfmap"));
         let stacks = scratch.stacks(&format!("--pid {pid}"));
         stacks.assert_whole(99.0).assert_has("JavaMain;*;Hot.outer;Hot.middle;Hot.spin", 90.0);
+    });
+}
+
+#[test]
+fn java_that_writes_its_map_as_it_exits() {
+    e2e(|scratch| {
+        own_tmp(scratch);
+        scratch.run("javac -d . $W/jit/Hot.java");
+        let flags =
+            "-XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit";
+        let mut java = scratch.exec(&format!("java {flags} -XX:-Inline Hot")).start();
+        eventually("it is warm", || scratch.path("ready").exists());
+        let _daemon = Daemon::start(scratch, "frequency = 499");
+        eventually("there are enough samples", || {
+            number(&scratch.json("status")["samples"]) > 500.0
+        });
+        java.signal(Signal::TERM);
+        java.wait();
+        // No query prompts the daemon to read it.
+        scratch.run(&format!("sleep 8; rm /tmp/perf-{}.map", java.pid()));
+        scratch.stacks("--process java").assert_has("Hot.outer;Hot.middle;Hot.spin", 80.0);
     });
 }

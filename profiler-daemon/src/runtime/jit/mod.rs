@@ -24,13 +24,13 @@ use crate::{
     sampler::RawSample,
 };
 
-/// What the workers know these files by: they may be anywhere.
-const DEVICE: u64 = 1;
 /// How often the files of a process that runs are read, if it has any, and looked for if not.
 const READ_NANOS: u64 = 100_000_000;
 const SEARCH_NANOS: u64 = 2_000_000_000;
 /// A reading that takes longer is on a hung mount, and no query waits for it.
 const PATIENCE_NANOS: u64 = 1_000_000_000;
+/// How long a process that has ended is kept for its last reading.
+const LAST_READING_SWEEPS: u32 = 5;
 const MAX_PROCESSES: usize = 4096;
 const MAX_UNNAMED: usize = 1 << 15;
 /// For the tables of all processes together.
@@ -48,7 +48,7 @@ struct Process {
     has_files: bool,
     /// A query waits for a reading that begins after this.
     asked_at: Option<u64>,
-    is_gone: bool,
+    sweeps_since_end: u32,
     /// The addresses that were stored without a name. The module changes when it gets a problem.
     unnamed: FxHashMap<(usize, u64), Arc<Module>>,
 }
@@ -91,7 +91,7 @@ impl Process {
             sampled_at: 0,
             has_files: false,
             asked_at: None,
-            is_gone: false,
+            sweeps_since_end: 0,
             unnamed: FxHashMap::default(),
         }
     }
@@ -145,7 +145,13 @@ impl Jit {
 }
 
 impl Runtime for Jit {
-    fn weave(&mut self, of: &RawSample, space: &AddressSpace, stack: &mut Stack, _: &mut Output) {
+    fn weave(
+        &mut self,
+        of: &RawSample,
+        space: &AddressSpace,
+        stack: &mut Stack,
+        output: &mut Output,
+    ) {
         let generated =
             stack.frames.iter_mut().filter(|it| it.frame.module.info.kind == FrameKind::Jit);
         let (mut generated, header) = (generated.peekable(), &of.header);
@@ -163,6 +169,8 @@ impl Runtime for Jit {
         {
             reader.notice(header.uid, space);
         }
+        // Its map may give these addresses to other code at any moment.
+        output.is_stirred |= process.has_files;
         process.sampled_at = process.read_at.max(header.time);
         for frame in generated.map(|it| &mut it.frame) {
             match process.table.find(frame.address) {
@@ -211,8 +219,8 @@ impl Runtime for Jit {
                 }
             };
             // Without its reader, the process is forgotten and then found anew.
-            if !self.workers.run(DEVICE, job) {
-                (process.is_gone, process.asked_at) = (true, None);
+            if !self.workers.run(Workers::CODE_MAPS, job) {
+                (process.sweeps_since_end, process.asked_at) = (1, None);
             }
         }
         self.processes.values().any(|it| it.asked_at.is_some() && now < it.read_at + PATIENCE_NANOS)
@@ -221,11 +229,14 @@ impl Runtime for Jit {
     /// A process that has ended gets one more reading.
     fn sweep(&mut self, is_alive: &dyn Fn(u32) -> bool) {
         self.processes.retain(|pid, process| {
-            let was_gone = process.is_gone;
-            if !was_gone && !is_alive(*pid) {
-                (process.is_gone, process.asked_at) = (true, Some(process.read_at + 1));
+            if process.sweeps_since_end > 0 || !is_alive(*pid) {
+                process.sweeps_since_end += 1;
             }
-            !was_gone
+            if process.sweeps_since_end == 1 {
+                process.asked_at = Some(process.read_at + 1);
+            }
+            let patience = if process.asked_at.is_some() { LAST_READING_SWEEPS } else { 1 };
+            process.sweeps_since_end <= patience
         });
     }
 }

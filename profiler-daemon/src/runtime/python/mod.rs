@@ -11,7 +11,7 @@ use profiler_common::{PAGE_SIZE, Sample, python::Layout, sample_flag};
 use rustc_hash::FxHashMap;
 
 use self::code::CodeCache;
-use super::{Output, Runtime, Stack, StackFrame};
+use super::{Interpreter, Output, Runtime, Stack, StackFrame};
 use crate::{
     process::AddressSpace,
     sample::{Module, ModuleInfo, Naming},
@@ -43,7 +43,10 @@ impl Runtime for Python {
             let mut files = space.files().take(MAX_SEARCHED);
             self.announce(
                 &of.header,
-                files.find_map(|it| Some((it.region.start, it.python.get()?))),
+                files.find_map(|it| {
+                    let Interpreter::Python(layout) = it.interpreter.get()?;
+                    Some((it.region.start, layout))
+                }),
                 output,
             );
         }
@@ -53,7 +56,7 @@ impl Runtime for Python {
         let header = &of.header;
         if header.flags & sample_flag::HAS_INTERPRETER == 0 {
             let found = stack.frames.iter().find_map(|StackFrame { frame, ip, .. }| {
-                let layout = frame.module.python?;
+                let Interpreter::Python(layout) = frame.module.interpreter?;
                 let interpreters = layout.interpreters.wrapping_add(ip.wrapping_sub(frame.address));
                 Some((*ip, Layout { interpreters, ..layout }))
             });

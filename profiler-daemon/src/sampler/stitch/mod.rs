@@ -19,7 +19,8 @@ use crate::{
     sys::NANOS_PER_SECOND,
 };
 
-const HOLD_NANOS: i64 = NANOS_PER_SECOND * 3 / 4;
+pub const HOLD_NANOS: i64 = NANOS_PER_SECOND * 3 / 4;
+const ACTIVE_NANOS: i64 = 10 * NANOS_PER_SECOND;
 const MAX_HELD_FRAMES: usize = 400_000;
 const MAX_PROGRAMS: usize = 4096;
 /// Of all programs together, the sleeping threads that may be looked at in a second.
@@ -79,8 +80,9 @@ impl Stitcher {
         wants_look
     }
 
-    pub fn is_holding(&self) -> bool {
-        !self.held.is_empty()
+    /// Whether a parallel program has run lately.
+    pub fn is_active(&self, now: i64) -> bool {
+        self.programs.values().any(|program| (now - program.last_seen).abs() < ACTIVE_NANOS)
     }
 
     /// Takes the stack of a sleeping thread as evidence.
@@ -109,10 +111,10 @@ impl Stitcher {
         }
     }
 
-    /// Hands on the samples that have been held long enough by `now`, or all if `is_urgent`.
-    pub fn release(&mut self, now: i64, is_urgent: bool, out: &mut Vec<Sample>) {
+    /// Hands on the samples that have been held for `hold` by `now`, or all without it.
+    pub fn release(&mut self, now: i64, hold: Option<i64>, out: &mut Vec<Sample>) {
         // The distance is taken either way, as the clock may have been set back.
-        let is_due = |time: i64| is_urgent || (now - time).abs() > HOLD_NANOS;
+        let is_due = |time: i64| hold.is_none_or(|hold| (now - time).abs() > hold);
         while let Some((mut sample, shape)) =
             self.held.pop_front_if(|(it, _)| is_due(it.time) || self.held_frames > MAX_HELD_FRAMES)
         {

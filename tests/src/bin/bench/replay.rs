@@ -25,7 +25,7 @@ const SECONDS: u64 = 20;
 
 const KEPT: usize = 8000;
 /// About as many as one drain takes from a ring.
-const AT_A_TIME: u64 = 256;
+const AT_A_TIME: u64 = 12;
 
 struct Replay {
     real: Box<dyn Source>,

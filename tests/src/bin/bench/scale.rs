@@ -120,7 +120,7 @@ pub fn huge_binary() {
             limit.split(' ').next().unwrap().parse().ok(),
         );
         report("  its CPU in the first 15 s", first, "s", None);
-        report("  its CPU in the next 20 s", meter::cpu(pid)[2] - first, "s", None);
+        report("  its CPU in the next 20 s", meter::cpu(pid)[2] - first, "s", Some(first));
         let (top, advice) =
             (scratch.json("top --process huge"), scratch.json("doctor --process huge"));
         let problem =

@@ -9,6 +9,8 @@ use crate::{median, meter, report, work::Work};
 
 const SECONDS: usize = 1800;
 const PERIODS: usize = 6;
+/// What still counts as flat, against the second period.
+const GROWTH: f64 = 1.15;
 const CHURN: &str = "
     ./spawn 50 /bin/true &
     while :; do /usr/bin/python3 $W/busy.py 0.05; sleep 1; done &
@@ -24,6 +26,7 @@ pub fn run() {
     scratch.run("gcc -O2 -g $W/split.c -o split; gcc -O2 $W/spawn.c -o spawn; gcc -O2 -g -fopenmp $W/parallel/omp.c -o parallel; : > failures");
     let daemon = Daemon::start(&scratch, "frequency = 97");
     let (pid, work) = (daemon.0.pid(), Work::start(&scratch, &format!("sleep 2; {CHURN}")));
+    let mut settled: Option<[f64; 2]> = None;
     for period in 1..=PERIODS {
         let reading = |second: usize| {
             sleep(Duration::from_secs(1));
@@ -39,13 +42,17 @@ pub fn run() {
             )
         };
         let (memory, files): (Vec<f64>, Vec<f64>) = (0..SECONDS / PERIODS).map(reading).unzip();
+        let medians = [median(memory), median(files)];
+        // Caches fill in the first period.
+        let limit = |figure: usize| settled.map(|it| it[figure] * GROWTH);
         report(
             &format!("period {period} of {PERIODS}: the daemon's memory"),
-            median(memory),
+            medians[0],
             "MiB",
-            None,
+            limit(0),
         );
-        report("  its open files", median(files), "", None);
+        report("  its open files", medians[1], "", limit(1));
+        settled = settled.or((period == 2).then_some(medians));
     }
     drop(work);
     daemon.stop();
@@ -60,5 +67,5 @@ pub fn run() {
         "",
         Some(0.0),
     );
-    report("queries that failed", scratch.read("failures").lines().count() as f64, "", None);
+    report("queries that failed", scratch.read("failures").lines().count() as f64, "", Some(0.0));
 }
