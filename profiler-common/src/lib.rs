@@ -115,9 +115,7 @@ pub struct Settings {
     /// A ring wakes the daemon once it holds this much.
     pub wake_bytes: u64,
     /// The [`Sample::event`] of a thread that blocks.
-    pub block_event: u16,
-    /// How many of one thread's blocks are sampled in a second.
-    pub blocks_a_second: u16,
+    pub block_event: u32,
     pub offsets: Offsets,
 }
 

@@ -47,6 +47,7 @@ pub struct Program {
     seen: Array<MapData, SeenBytes>,
     interpreters: HashMap<MapData, u64, LayoutBytes>,
     code_epoch: Array<MapData, u64>,
+    block_rate: Array<MapData, u32>,
     blocks: Option<RawTracePointLinkId>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     /// The kernel empties an array of maps when its last descriptor is closed.
@@ -71,7 +72,6 @@ impl Program {
             ring_bytes,
             wake_bytes,
             block_event: Event::OFF_CPU.index().into(),
-            blocks_a_second: frequency as u16,
         };
         let mut ebpf = EbpfLoader::new()
             .btf(None)
@@ -83,7 +83,7 @@ impl Program {
 
         let mut take = |name: &str| ebpf.take_map(name).with_context(|| format!("no map {name}"));
         let (hints, counters) = (take("HINTS")?.try_into()?, take("COUNTERS")?.try_into()?);
-        let seen = take("SEEN")?.try_into()?;
+        let (seen, block_rate) = (take("SEEN")?.try_into()?, take("BLOCK_RATE")?.try_into()?);
         let (interpreters, code_epoch) =
             (take("INTERPRETERS")?.try_into()?, take("CODE_EPOCH")?.try_into()?);
         let mut ring_array: ArrayOfMaps<MapData, MapData> = take("RINGS")?.try_into()?;
@@ -119,6 +119,7 @@ impl Program {
             seen,
             interpreters,
             code_epoch,
+            block_rate,
             blocks: None,
             logger,
             _ring_array: ring_array,
@@ -161,7 +162,10 @@ impl Program {
         _ = self.code_epoch.set(0, crate::sys::monotonic_nanos(), 0);
     }
 
-    pub fn sample_blocks(&mut self, is_wanted: bool) -> Result<()> {
+    /// Up to `rate` of each thread's in a second. 0 stops it.
+    pub fn sample_blocks(&mut self, rate: u32) -> Result<()> {
+        let is_wanted = rate > 0;
+        self.block_rate.set(0, rate, 0)?;
         let program: &mut RawTracePoint = program(&mut self.ebpf, "switch")?;
         if let Some(link) = self.blocks.take_if(|_| !is_wanted) {
             program.detach(link)?;

@@ -7,7 +7,7 @@
 use aya_ebpf::{
     helpers::generated::{bpf_get_prandom_u32, bpf_ktime_get_ns},
     macros::map,
-    maps::{HashMap, PerCpuArray},
+    maps::{Array, HashMap, PerCpuArray},
 };
 use profiler_common::{WakeUp, counter, record_kind};
 
@@ -26,6 +26,9 @@ const SECOND: u64 = 1_000_000_000;
 /// A CPU may sample as many blocks as this many threads.
 const THREADS_A_CPU: u64 = 4;
 
+/// How many of one thread's blocks are sampled in a second.
+#[map]
+static BLOCK_RATE: Array<u32> = Array::with_max_entries(1, 0);
 /// By task. The daemon makes it larger if blocks are sampled.
 #[map]
 static THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(1, 0);
@@ -83,7 +86,7 @@ pub fn choose(task: u64) -> Option<(Task, &'static mut Scratch, u64)> {
         let (thread, cpu) = (THREADS.get_ptr_mut(task)?, CPU_RATE.get_ptr_mut(0)?);
         (&mut *thread, &mut *cpu, bpf_ktime_get_ns() / SECOND)
     };
-    let budget = setting!(blocks_a_second).into();
+    let budget = u64::from(*BLOCK_RATE.get(0)?);
     let weight =
         thread.rate.choose(second, budget)? * cpu.choose(second, budget * THREADS_A_CPU)?;
     let (task, scratch) = sample::begin(Lane::Scheduler)?;

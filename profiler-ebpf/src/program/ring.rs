@@ -16,6 +16,8 @@ use profiler_common::MAX_RINGS;
 use super::setting;
 
 const LARGE_SAMPLE: u64 = 24 << 10;
+/// In nanoseconds. The frequency can be raised after the rings are made.
+const SHORT_PERIOD: u64 = 4_000_000;
 
 /// The inner size is a template's; the daemon creates the real rings.
 #[btf_map]
@@ -44,10 +46,11 @@ impl Ring {
         self.used() + bytes < u64::from(setting!(ring_bytes)) / 8 * 7
     }
 
-    /// Whether samples of this size would fill the ring too soon after the usual wake-up.
+    /// Whether samples of this size or period would fill the ring too soon after the usual wake-up.
     #[inline(always)]
-    pub fn is_filling_fast(&self, bytes: u64) -> bool {
-        bytes > LARGE_SAMPLE && self.used() > u64::from(setting!(ring_bytes)) / 8
+    pub fn is_filling_fast(&self, bytes: u64, period: u64) -> bool {
+        (bytes > LARGE_SAMPLE || period < SHORT_PERIOD)
+            && self.used() > u64::from(setting!(ring_bytes)) / 8
     }
 
     /// Reserves `size` bytes, lets `fill` write them, and submits them if it returns true.

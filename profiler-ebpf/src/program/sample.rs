@@ -117,7 +117,7 @@ impl Scratch {
             if self.plan.make(task, sample) && sample.time > self.hint_asked + HINT_PATIENCE {
                 (self.is_urgent, self.hint_asked) = (1, sample.time);
             }
-            self.is_urgent |= u64::from(ring.is_filling_fast(self.plan.bytes));
+            self.is_urgent |= u64::from(ring.is_filling_fast(self.plan.bytes, weight));
             if !self.plan.copy(&ring, sample) {
                 sample.flags |= sample_flag::STACK_DROPPED;
             } else if self.python.prepare(task, sample) {

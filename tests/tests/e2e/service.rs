@@ -180,6 +180,8 @@ fn samples_that_do_not_fit_lose_their_stacks_and_then_are_counted() {
         scratch.write("config.toml", "frequency = 4999");
         daemon.0.signal(Signal::HUP);
         eventually("the frequency has changed", || scratch.json("status")["frequency"] == 4999);
+        // The ring should be empty, and the daemon at rest.
+        scratch.run("profctl top; sleep 2");
         daemon.0.signal(Signal::STOP);
         scratch.run("WORK_SECONDS=2 ./split");
         daemon.0.signal(Signal::CONT);

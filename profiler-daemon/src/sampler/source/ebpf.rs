@@ -42,7 +42,9 @@ impl Ebpf {
 impl Source for Ebpf {
     fn start(&mut self, frequency: u32) -> Result<bool> {
         let has_new_cpu = self.cpus.listen()?;
-        self.program.sample_blocks(self.events.contains(&Event::OFF_CPU))?;
+        if self.events.contains(&Event::OFF_CPU) {
+            self.program.sample_blocks(frequency)?;
+        }
         self.cpus.start_timers(self.program.fd(), &self.events, frequency)?;
         Ok(has_new_cpu)
     }
@@ -82,7 +84,7 @@ impl Source for Ebpf {
             }
             KernelRequest::ResendCgroups => self.program.forget_processes(),
             KernelRequest::ResendCode => self.program.forget_code(),
-            KernelRequest::Finish => _ = self.program.sample_blocks(false),
+            KernelRequest::Finish => _ = self.program.sample_blocks(0),
         }
     }
 
