@@ -23,7 +23,8 @@ impl<'a> Outlined<'a> {
             profile.functions.iter().map(|it| outlined_from(&it.name).is_some()).collect();
         let mut found: FxHashMap<Key<'a>, (&Function, Option<FunctionId>)> = FxHashMap::default();
         if is_outlined.contains(&true) {
-            // Where the name does not tell the parent, the nearest of the user's callers is it.
+            // Where the name does not tell the parent, the nearest of the user's callers is it. Stacks
+            // may disagree, and then the one wins that begins closest above the construct.
             let parts = profile.map_locations(|location| profile.part(location));
             profile.fold_stacks(None, |mut caller, at| {
                 let location = profile.location(at);
@@ -33,7 +34,15 @@ impl<'a> Outlined<'a> {
                     if is_outlined[line.function.index()] {
                         let key = (location.module, function.name.as_str(), function.start_line);
                         let (_, parent) = found.entry(key).or_insert((function, None));
-                        *parent = parent.or(caller);
+                        let rank = |caller: Option<FunctionId>| {
+                            let Function { file, start_line, .. } = profile.function(caller?);
+                            let is_above =
+                                *file == function.file && *start_line <= function.start_line;
+                            Some(is_above.then_some(start_line))
+                        };
+                        if rank(caller) > rank(*parent) {
+                            *parent = caller;
+                        }
                     } else {
                         caller = Some(line.function);
                     }

@@ -53,11 +53,36 @@ impl Shape {
                 _ => {}
             }
         }
+        // The runtime's constructors and destructors are reached through the C library, and open nothing.
+        levels.pop_if(|level| {
+            level.body.is_none()
+                && level.site.is_some()
+                && frames[level.runtime - 1].module.part == Part::System
+        });
         Self { levels, is_truncated: false }
     }
 
     /// Whether the runtime made the thread.
     pub fn is_worker(&self) -> bool {
         self.levels.first().is_some_and(|level| level.site.is_none())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sample::{ModuleInfo, Naming};
+
+    #[test]
+    fn a_runtime_that_shuts_down_opens_no_region() {
+        let levels = |paths: &str| {
+            let module =
+                |path| Module::new(ModuleInfo::named(path, FrameKind::Native), Naming::None);
+            let frames: Vec<_> = paths.split(' ').map(|it| Frame::whole(&module(it))).collect();
+            Shape::of(&frames, true).levels.len()
+        };
+        assert_eq!(levels("solver libc.so.6 solver libomp.so.5 libc.so.6"), 1);
+        assert_eq!(levels("solver libc.so.6 libomp.so.5 solver"), 1);
+        assert_eq!(levels("solver libc.so.6 ld-linux-x86-64.so.2 libomp.so.5 libc.so.6"), 0);
     }
 }
