@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <linux/bpf.h>
+#include <linux/sched.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -36,6 +37,16 @@ NOINLINE void forks(void) {
 NOINLINE void execs(void) {
     first_work();
     REQUIRE(execv(rest[0], rest) == 0);
+}
+
+/* Runs a command as process 5000. */
+NOINLINE void as_5000(void) {
+    pid_t pid = 5000;
+    struct clone_args with = {.exit_signal = SIGCHLD, .set_tid = (unsigned long)&pid, .set_tid_size = 1};
+    long child = syscall(SYS_clone3, &with, sizeof with);
+    REQUIRE(child >= 0);
+    if (child == 0) REQUIRE(execvp(rest[0], rest) == 0);
+    wait(NULL);
 }
 
 NOINLINE void *survivor(void *library) {
@@ -135,7 +146,7 @@ int main(int count, char **arguments) {
     rest = arguments + 2;
 #define MODE(name) if (count > 1 && !strcmp(arguments[1], #name)) { name(); return 0; }
     MODE(forks) MODE(execs) MODE(main_exits) MODE(renames) MODE(swaps_libraries) MODE(maps_much)
-    MODE(runs_from_memory) MODE(changes_user) MODE(runs_bpf)
+    MODE(runs_from_memory) MODE(changes_user) MODE(runs_bpf) MODE(as_5000)
     fputs("unknown mode\n", stderr);
     return 2;
 }

@@ -8,12 +8,15 @@
 #define MAJOR_TENTHS 7
 #endif
 
+/* It varies, or steps could keep pace with the samples and show only one part. */
+static unsigned long rounds;
+
 INLINE void MAJOR(void) {
-    SPIN(MAJOR_TENTHS * 110003); /* major line */
+    SPIN(MAJOR_TENTHS * rounds); /* major line */
 }
 
 INLINE void minor_part(void) {
-    SPIN(3 * 110003); /* minor line */
+    SPIN(3 * rounds); /* minor line */
 }
 
 NOINLINE void step(void) {
@@ -22,8 +25,10 @@ NOINLINE void step(void) {
 }
 
 NOINLINE void simulate(void) {
-    while (time_is_left())
+    for (unsigned noise = 1; time_is_left(); noise = noise * 1664525 + 1013904223) {
+        rounds = 50000 + (noise >> 15);
         step();
+    }
 }
 
 int main(void) {

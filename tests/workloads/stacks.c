@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <ucontext.h>
@@ -115,6 +116,22 @@ NOINLINE void through_plt(void) {
             __asm__ volatile("" ::"r"(pthread_getspecific(0)));
 }
 
+/* The timer hardly ever stops at a lone jump, so this one's page has to be mapped again each time. */
+NOINLINE void faults_in_plt(void) {
+    unsigned long stub = 0;
+#ifdef __x86_64__
+    __asm__("lea pthread_getspecific@plt(%%rip), %0" : "=r"(stub));
+#endif
+    /* The loop is on neither the first nor the last page of the code. */
+    __asm__ volatile(".skip 4096, 0x90");
+    while (time_is_left())
+        for (int round = 0; round < 100; round++) {
+            madvise((void *)(stub & -4096), 4096, MADV_DONTNEED);
+            __asm__ volatile("" ::"r"(pthread_getspecific(0)));
+        }
+    __asm__ volatile(".skip 4096, 0x90");
+}
+
 NOINLINE void in_vdso(void) {
     struct timespec now;
     while (time_is_left())
@@ -200,7 +217,7 @@ NOINLINE void under_liar(void) { liar(plain); }
 int main(int count, char **arguments) {
 #define MODE(name) if (count == 2 && !strcmp(arguments[1], #name)) { name(); return 0; }
     MODE(plain) MODE(deep) MODE(huge) MODE(huge_thrice) MODE(in_signal) MODE(on_alternate_stack)
-    MODE(ends_in_call) MODE(prologues) MODE(through_plt) MODE(in_vdso) MODE(in_kernel) MODE(vforks)
+    MODE(ends_in_call) MODE(prologues) MODE(through_plt) MODE(faults_in_plt) MODE(in_vdso) MODE(in_kernel) MODE(vforks)
     MODE(sorts) MODE(in_thread)
 #ifdef __GLIBC__
     MODE(in_context)

@@ -104,9 +104,10 @@ fn kernel_frames_are_folded_into_one() {
 fn a_reused_pid_shows_each_user_their_own_process() {
     e2e(|scratch| {
         scratch.run("for who in alice bob; do gcc -O2 -g $W/split.c -DMAJOR=${who}_function -o ${who}_program; done");
+        scratch.run("gcc -O2 -g $W/processes.c -o program");
         let _daemon = start(scratch);
         for (user, who) in [(ALICE, "alice"), (BOB, "bob")] {
-            scratch.run(&format!("echo 4999 > /proc/sys/kernel/ns_last_pid; WORK_SECONDS=0.3 {user} ./{who}_program; true"));
+            scratch.run(&format!("WORK_SECONDS=0.3 ./program as_5000 {user} ./{who}_program"));
         }
         for (user, own, other) in [
             (ALICE, "alice_function", "bob_"),

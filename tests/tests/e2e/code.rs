@@ -50,9 +50,9 @@ fn annotate_shows_inlined_code_under_its_call_site() {
             found,
             [
                 (0, "MAJOR();"),
-                (1, "SPIN(MAJOR_TENTHS * 110003); /* major line */"),
+                (1, "SPIN(MAJOR_TENTHS * rounds); /* major line */"),
                 (0, "minor_part();"),
-                (1, "SPIN(3 * 110003); /* minor line */")
+                (1, "SPIN(3 * rounds); /* minor line */")
             ]
         );
         assert!(

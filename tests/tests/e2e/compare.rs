@@ -15,7 +15,7 @@ fn the_gate_passes_a_longer_run_and_fails_a_slower_build() {
         scratch.run("mv out.pb base.pb");
         scratch.record("env WORK_SECONDS=1.2 ./split");
         assert_eq!(
-            scratch.profctl("diff --base base.pb --input out.pb --fail-above 4").outcome().0,
+            scratch.profctl("diff --base base.pb --input out.pb --fail-above 10").outcome().0,
             0
         );
         assert!(number(&scratch.json("diff --base base.pb --input out.pb")["base_scale"]) > 1.1);

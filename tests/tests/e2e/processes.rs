@@ -61,8 +61,9 @@ fn exec_into_a_program_at_the_same_addresses() {
 #[test]
 fn a_reused_pid_means_its_latest_process() {
     e2e(|scratch| {
-        scratch.run(&format!("{BUILD_SPLIT} -no-pie; {BUILD_TWIN} -no-pie"));
-        let script = "for program in split twin; do echo 4999 > /proc/sys/kernel/ns_last_pid; WORK_SECONDS=0.4 ./$program; done";
+        scratch.run(&format!("{BUILD}; {BUILD_SPLIT} -no-pie; {BUILD_TWIN} -no-pie"));
+        let script =
+            "for program in split twin; do WORK_SECONDS=0.4 ./program as_5000 ./$program; done";
         scratch.record(&format!("sh -c '{script}'"));
         assert_eq!(row(&scratch.json("top --input out.pb --by process"), "split")["pid"], 5000);
         scratch

@@ -98,11 +98,11 @@ fn plt_stubs_of_each_linker_and_lazy_binding() {
     e2e(|scratch| {
         for linker in ["bfd", "lld", "mold"] {
             let stacks =
-                record(scratch, &format!("{PLAIN} -fuse-ld={linker} -Wl,-z,lazy"), "through_plt");
+                record(scratch, &format!("{PLAIN} -fuse-ld={linker} -Wl,-z,lazy"), "faults_in_plt");
             stacks
                 .assert_whole(99.0)
-                .assert_path("main;through_plt;pthread_getspecific@plt", 0.1)
-                .assert_has("main;through_plt", 98.0);
+                .assert_path("main;faults_in_plt;pthread_getspecific@plt", 5.0)
+                .assert_has("main;faults_in_plt", 98.0);
         }
         scratch.run(&format!("{PLAIN} $W/stacks.c -o stacks -Wl,-z,lazy"));
         let stacks = scratch.record("env LD_BIND_NOT=1 ./stacks through_plt");
