@@ -62,7 +62,8 @@ fn stage(root: &Path, prefix: &str, binaries: &Path, zsh_folder: &str) -> Result
     for file in
         ["README.md", "LICENSE-MIT", "LICENSE-APACHE"].map(String::from).into_iter().chain(docs)
     {
-        install(root, &format!("share/doc/profiler/{file}"), source(&file)?, 0o644)?;
+        let contents = fs::read(workspace().join(&file))?;
+        install(root, &format!("share/doc/profiler/{file}"), contents, 0o644)?;
     }
 
     let profctl = || Command::new(binaries.join("profctl"));
