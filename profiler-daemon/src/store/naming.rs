@@ -16,7 +16,7 @@ const YOUTH: Duration = Duration::from_secs(30);
 const MIN_INTERVAL: Duration = Duration::from_secs(300);
 const MAX_INTERVAL: Duration = Duration::from_secs(1800);
 /// Rounds take at most this fraction of the time, as far as the longest interval allows.
-const INTERVAL_OVER_COST: u32 = 200;
+const INTERVAL_OVER_COST: u32 = 600;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {

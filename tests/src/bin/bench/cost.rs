@@ -1,7 +1,7 @@
 //! The cost of a sample beside the peers', at 97 Hz.
 //!
-//! Ours runs throughout, and is measured in periods that each have one round of naming. The peers take
-//! turns beside it, so all see the same work at the same time.
+//! Ours runs throughout. Only some of its periods have a round of naming, so it is judged by their
+//! mean. The peers take turns beside it, so all see the same work at the same time.
 
 use std::{thread, time::Duration};
 
@@ -74,27 +74,31 @@ fn compare(scratch: &Scratch, periods: usize) {
         (ours, turns.join().unwrap())
     });
     let of_peer = |peer: usize| turns.iter().map(|turn| &turn[peer]).collect::<Vec<_>>();
-    let limits = [Cost::total, |it: &Cost| it.mean_memory]
-        .map(|figure| median(of_peer(0).into_iter().map(figure).collect()));
-    let peers = PEERS.iter().zip(0..).map(|((name, ..), index)| (*name, of_peer(index), None));
-    for (name, costs, limits) in peers.chain([("ours", ours.iter().collect(), Some(limits))]) {
-        let show = |what: &str, figure: &dyn Fn(&Cost) -> f64, unit: &str, limit: Option<f64>| {
+    let peers = PEERS.iter().zip(0..).map(|((name, ..), index)| (*name, of_peer(index)));
+    for (name, costs) in peers.chain([("ours", ours.iter().collect())]) {
+        let show = |what: &str, figure: &dyn Fn(&Cost) -> f64, unit: &str| {
             report_spread(
                 &format!("{name}: {what}"),
                 costs.iter().map(|it| figure(it)).collect(),
                 unit,
-                limit,
+                None,
             );
         };
-        show("CPU a sample", &Cost::total, "µs", limits.map(|[cpu, _]| cpu / 3.0));
+        show("CPU a sample", &Cost::total, "µs");
         for (part, what) in
             ["  in eBPF", "  in the process", "  in its children"].into_iter().enumerate()
         {
-            show(what, &|it| it.parts[part], "µs", None);
+            show(what, &|it| it.parts[part], "µs");
         }
-        show("mean memory", &|it| it.mean_memory, "MiB", limits.map(|[_, memory]| memory));
-        show("peak memory", &|it| it.peak_memory, "MiB", None);
+        show("mean memory", &|it| it.mean_memory, "MiB");
+        show("peak memory", &|it| it.peak_memory, "MiB");
     }
+    let judge = |what: &str, figure: fn(&Cost) -> f64, unit: &str, share: f64| {
+        let limit = share * median(of_peer(0).into_iter().map(figure).collect());
+        report(what, ours.iter().map(figure).sum::<f64>() / periods as f64, unit, Some(limit));
+    };
+    judge("ours, over all periods: CPU a sample", Cost::total, "µs", 1.0 / 3.0);
+    judge("ours, over all periods: mean memory", |it| it.mean_memory, "MiB", 1.0);
     report(
         "ours: samples lost",
         scratch.json("status")["lost_samples"].as_f64().unwrap(),

@@ -13,9 +13,9 @@ use crate::{
     work::cpus,
 };
 
-const PAIRS: usize = 30;
-/// Student's t for one side of 95%, with 29 degrees of freedom.
-const T: f64 = 1.699;
+const PAIRS: usize = 120;
+/// Student's t for one side of 95%, with 119 degrees of freedom.
+const T: f64 = 1.658;
 
 /// Fixed work on every CPU, with and without a daemon that has settled, in alternating order.
 pub fn slowdown() {
@@ -40,7 +40,7 @@ pub fn slowdown() {
     let percents: Vec<f64> = (0..PAIRS).map(pair).collect();
     let mean = percents.iter().sum::<f64>() / PAIRS as f64;
     let variance = percents.iter().map(|it| (it - mean).powi(2)).sum::<f64>() / (PAIRS - 1) as f64;
-    report_spread("slowdown at 49 Hz, of 30 pairs", percents, "%", None);
+    report_spread(&format!("slowdown at 49 Hz, of {PAIRS} pairs"), percents, "%", None);
     report("its mean", mean, "%", None);
     report(
         "the mean's 95% upper bound",
