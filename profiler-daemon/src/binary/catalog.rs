@@ -38,6 +38,8 @@ const OPEN_AHEAD: usize = 256;
 const RETRY_NANOS: u64 = 2_000_000_000;
 const RECENT_NANOS: u64 = 5_000_000_000;
 const STALE_NANOS: u64 = 600_000_000_000;
+/// The same for a copied binary that no process maps: builds and tests leave many.
+const STALE_COPY_NANOS: u64 = 60_000_000_000;
 /// A device that has not answered for this long gets no more work until it does.
 const HUNG_NANOS: u64 = 10_000_000_000;
 
@@ -382,17 +384,19 @@ impl Catalog {
             let age = now.saturating_sub(binary.last_used.get());
             kept += binary.unwind.borrow().as_ref().map_or(0, |unwind| unwind.size());
             kept += binary.copy.borrow().as_ref().map_or(0, |copy| copy.size as usize);
-            if kept > UNWIND_LIMIT
-                || (kept > UNWIND_BUDGET && age > RECENT_NANOS)
-                || age > STALE_NANOS
-            {
+            // The two references are this loop's and the map's.
+            let is_unused = Rc::strong_count(&binary) == 2;
+            let is_spare_copy = is_unused && binary.copy.borrow().is_some();
+            let is_stale = age > if is_spare_copy { STALE_COPY_NANOS } else { STALE_NANOS };
+            let must_go =
+                kept > UNWIND_LIMIT || (kept > UNWIND_BUDGET && age > RECENT_NANOS) || is_stale;
+            if must_go {
                 binary.unwind.take();
                 binary.copy.take();
             }
-            // The two references are this loop's and the map's. A failure may have been passing.
-            let is_unused = Rc::strong_count(&binary) == 2;
-            if is_unused && (rank >= MAX_BINARIES || !matches!(binary.identity.get(), Some(Ok(_))))
-            {
+            // A failure may have been passing.
+            let has_failed = !matches!(binary.identity.get(), Some(Ok(_)));
+            if is_unused && (must_go || has_failed || rank >= MAX_BINARIES) {
                 self.binaries.remove(&version);
             }
         }

@@ -1,6 +1,9 @@
 //! Interns the modules, labels, locations, stacks and functions of the segment being written.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use indexmap::IndexSet;
 use profiler_analysis::{
@@ -26,6 +29,9 @@ const STACK_BYTES: usize = 36;
 const LOCATION_BYTES: usize = 48;
 const RECORD_BYTES: usize = 200;
 
+/// Most contexts are of processes that have ended. One that comes back after this is stored again.
+const CONTEXT_LIFE: Duration = Duration::from_secs(300);
+
 /// A function's code is kept once it has had this much CPU time in a few seconds. Keeping that of
 /// every function ever sampled would take more space than the samples.
 const HOT_NANOS: u64 = 100_000_000;
@@ -48,7 +54,9 @@ pub struct Hot {
 #[derive(Default)]
 pub struct Dictionary {
     modules: FxHashMap<ModuleInfo, u32>,
-    contexts: IndexSet<Context, FxBuildHasher>,
+    /// Each with its number, and when it was last used.
+    contexts: FxHashMap<Context, (u32, Instant)>,
+    next_context: u32,
     locations: FxHashMap<(u32, u64), u32>,
     /// By parent, module and address: the stack and its location. A known frame takes this one look-up.
     stacks: FxHashMap<(u32, u32, u64), (u32, u32)>,
@@ -81,6 +89,7 @@ pub struct Dictionary {
 impl Dictionary {
     /// Goes on with a segment that an earlier run wrote.
     pub fn resume(tables: Tables, names: &NameTables) -> Self {
+        let now = Instant::now();
         let records = tables.modules.len() + tables.contexts.len();
         Self {
             bytes: tables.stacks.len() * STACK_BYTES
@@ -94,7 +103,8 @@ impl Dictionary {
                 .map(|(_, id)| id)
                 .collect(),
             modules: tables.modules.into_iter().zip(0..).collect(),
-            contexts: tables.contexts.into_iter().collect(),
+            next_context: tables.contexts.len() as u32,
+            contexts: tables.contexts.into_iter().zip((0..).map(|id| (id, now))).collect(),
             locations: tables.locations.iter().map(|it| (it.module, it.address)).zip(0..).collect(),
             stacks: (tables.stacks.iter().zip(0..).skip(1))
                 .map(|(&(parent, location), id)| {
@@ -106,7 +116,7 @@ impl Dictionary {
         }
     }
 
-    /// The memory that it takes.
+    /// The memory that it takes at most, and that reading its segment does.
     pub fn size(&self) -> usize {
         self.bytes
     }
@@ -156,13 +166,20 @@ impl Dictionary {
                 thread: text(&task.thread_name),
                 cgroup: task.cgroup.as_deref().map(String::from),
             };
-            let (id, is_new) = self.contexts.insert_full(context.clone());
-            if is_new {
+            let now = Instant::now();
+            let (id, used) = self.contexts.entry(context).or_insert_with_key(|context| {
                 self.bytes += RECORD_BYTES + context.cgroup.as_ref().map_or(0, String::len);
-                self.additions.contexts.push(context);
-            }
-            id as u32
+                self.additions.contexts.push(context.clone());
+                self.next_context += 1;
+                (self.next_context - 1, now)
+            });
+            *used = now;
+            *id
         })
+    }
+
+    pub fn forget_idle_contexts(&mut self, now: Instant) {
+        self.contexts.retain(|_, (_, used)| now.duration_since(*used) < CONTEXT_LIFE);
     }
 
     fn module(&mut self, module: &Arc<Module>) -> u32 {
@@ -350,5 +367,46 @@ pub fn name_block(module: u32, locations: &[u32], Named { names, source }: Named
         depths: names.lines.iter().map(|lines| lines.len() as u32).collect(),
         line_functions: names.lines.iter().flatten().map(|line| line.function.0).collect(),
         line_numbers: names.lines.iter().flatten().map(|line| line.line).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forgotten_context_is_stored_again_under_a_new_number() {
+        let mut dictionary = Dictionary::default();
+        let mut number_after = |idle: Duration, pid: u32| {
+            dictionary.forget_idle_contexts(Instant::now() + idle);
+            let (process_name, thread_name) = Default::default();
+            let task = Task {
+                pid,
+                start_time: 1,
+                uid: 0,
+                private: false,
+                process_name,
+                thread_name,
+                cgroup: None,
+            };
+            let sample = Sample {
+                time: 0,
+                event: Event::CPU,
+                count: 1,
+                is_repeat: false,
+                team: None,
+                weight: 1,
+                task,
+                tid: pid,
+                frames: Vec::new(),
+            };
+            let number = dictionary.key(&sample, 0).context;
+            dictionary.end_batch();
+            assert_eq!(dictionary.additions.contexts[number as usize].pid, pid);
+            number
+        };
+        let steps =
+            [(Duration::ZERO, 7), (Duration::ZERO, 8), (Duration::ZERO, 7), (CONTEXT_LIFE, 8)];
+        assert_eq!(steps.map(|(idle, pid)| number_after(idle, pid)), [0, 1, 0, 2]);
     }
 }

@@ -360,6 +360,7 @@ impl History {
 
     /// Rolls windows up, and deletes what is no longer retained. Call after a flush.
     pub fn maintain(&mut self, now: i64) {
+        self.open.dictionary.forget_idle_contexts(std::time::Instant::now());
         let expiry = now.saturating_sub(self.retention.max_age_nanos());
         let mut room = self.retention.max_size.0 - self.retention.max_size.0 / SEGMENTS_RETAINED;
         // Oldest first: on a full disk, only deleting can make the room that the rest needs.
