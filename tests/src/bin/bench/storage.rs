@@ -7,7 +7,7 @@ use profiler_tests::{Daemon, Scratch};
 use crate::report;
 
 const PERIODS: u32 = 3;
-/// A little more than the time between two rounds of naming, so that each period has its names.
+/// A little more than the shortest time between two rounds of naming, which add their names.
 const PERIOD: Duration = Duration::from_secs(310);
 
 /// Runs beside the comparison with the peers, whose own samples it leaves out.
