@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|text: &str| _ = profiler_daemon::config::Config::parse(text));
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    _ = profiler_daemon::config::Config::parse(text);
+});

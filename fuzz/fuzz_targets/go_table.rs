@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = profiler_daemon::fuzzing::go_table(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    _ = profiler_daemon::fuzzing::go_table(bytes);
+});

@@ -82,6 +82,11 @@ pub fn unless_present(program: &str, names: &[&str]) -> Result<()> {
     if has_program(program) { Ok(()) } else { packages(names) }
 }
 
+/// The workspace has the fuzz targets, and libFuzzer is C++.
+pub fn workspace_compilers() -> Result<()> {
+    unless_present("c++", &["g++"])
+}
+
 /// Installs a package of conda-forge.
 pub fn conda(prefix: &Path, package: &str) -> Command {
     let mut command = Command::new("micromamba");

@@ -77,11 +77,13 @@ fn install_test_tools() -> Result<()> {
     tools::for_tests()
 }
 
-fn build() -> Result<()> {
+pub fn build() -> Result<()> {
+    setup::workspace_compilers()?;
     shell::run(&mut cargo("build --locked --workspace"))
 }
 
 pub fn test(filter: Option<&str>) -> Result<()> {
+    setup::workspace_compilers()?;
     // Downloads go on while the compiler works.
     let is_all = filter.is_none();
     let installing = std::thread::spawn(move || {

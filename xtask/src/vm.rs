@@ -10,8 +10,8 @@ use anyhow::{Context, Result};
 
 use crate::{
     dist, setup,
-    shell::{self, as_root, cache_dir, cargo, read},
-    tasks::cargo_as_root,
+    shell::{self, as_root, cache_dir, read},
+    tasks::{self, cargo_as_root},
 };
 
 /// Each series, and the pattern of its packages' names.
@@ -33,7 +33,7 @@ pub fn fetch_kernels() -> Result<PathBuf> {
 
 pub fn run(quick: bool) -> Result<()> {
     let folder = fetch_kernels()?;
-    shell::run(&mut cargo("build --locked --workspace"))?;
+    tasks::build()?;
     let mut tests = cargo_as_root("test --locked --workspace --no-fail-fast --test vm");
     if !quick {
         bootstrap(&folder.join("debian"))?;
