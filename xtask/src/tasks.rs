@@ -77,9 +77,10 @@ fn install_test_tools() -> Result<()> {
     tools::for_tests()
 }
 
+/// Builds the tests too: their dependencies turn features on, so built apart the daemon is compiled twice.
 pub fn build() -> Result<()> {
     setup::workspace_compilers()?;
-    shell::run(&mut cargo("build --locked --workspace"))
+    shell::run(&mut cargo("build --locked --workspace --bins --tests"))
 }
 
 pub fn test(filter: Option<&str>) -> Result<()> {
