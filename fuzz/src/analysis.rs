@@ -1,9 +1,8 @@
-//! Entry points for profiles, the text and code in them, and the questions about them.
+//! Entry points for profiles, the text in them, and the questions about them.
 
 use std::sync::LazyLock;
 
-use profiler_machine_code::{data_flow, loops};
-use profiler_profile::{Profile, code::FunctionCode, names::Spellings, time};
+use profiler_profile::{Profile, names::Spellings, time};
 use profiler_query::{Question, offload::Device};
 
 /// Whether the question is valid, and has an answer.
@@ -65,16 +64,10 @@ pub fn request(bytes: &[u8]) -> bool {
     PROFILE.as_ref().is_some_and(|profile| is_answered(profile, command, &params))
 }
 
-/// Reads the bytes as a symbol, a time, a device and machine code. Returns the length of the short name.
+/// Reads the bytes as a symbol, a time and a device. Returns the length of the short name.
 pub fn words(bytes: &[u8]) -> usize {
     let text = String::from_utf8_lossy(bytes);
     _ = time::resolve_range(Some(&text), None, &jiff::ZonedDateTime::default());
     _ = Device::parse(&text);
-    let code = FunctionCode { bytes: bytes.into(), ..FunctionCode::default() };
-    let (instructions, effects) =
-        (profiler_machine_code::instructions(&code), profiler_machine_code::effects(&code));
-    for found in loops::find(&instructions) {
-        data_flow::of_loop(&effects, &loops::successors(&instructions), &found);
-    }
     Spellings::of(&text).short.len()
 }

@@ -2,6 +2,7 @@
 //! call these, and none may panic.
 
 pub mod analysis;
+pub mod code;
 pub mod managed;
 
 use std::rc::Rc;
@@ -20,7 +21,7 @@ use profiler_runtimes::{
         InterpreterLoader,
         code::{Code as Described, CodeCache, Parts},
     },
-    jit::entries,
+    jit::{entries, launchers},
 };
 use profiler_sampler::kernel_symbols::KernelSymbols;
 use profiler_sys::{bytes::read, proc::Scanner};
@@ -112,9 +113,17 @@ pub fn kernel_records(bytes: &[u8]) -> usize {
         )
 }
 
-/// Reads the bytes as `/proc/PID/maps` and as `/proc/kallsyms`. Returns the number of regions.
+/// Reads the bytes as a process's cgroup, command line, environment and maps, and as `/proc/kallsyms`.
+/// Returns the number of regions.
 pub fn proc_files(bytes: &[u8]) -> usize {
-    let symbols = KernelSymbols::parse(bytes, &String::from_utf8_lossy(bytes));
+    let text = String::from_utf8_lossy(bytes);
+    profiler_profile::cgroup::labels(&text);
+    let strings = Vec::from_iter(text.split('\0').map(String::from));
+    profiler_settings::Variables::default().labels(&strings);
+    let of_interpreter = InterpreterLoader(INTERPRETERS).script_reader(&strings[0]);
+    of_interpreter.or(launchers::script_reader(&strings[0])).and_then(|read| read(&strings));
+
+    let symbols = KernelSymbols::parse(bytes, &text);
     for address in [0, u64::MAX, 0xffff_ffff_8100_0100, read(bytes, 0).unwrap_or(0)] {
         symbols.frame(address);
     }

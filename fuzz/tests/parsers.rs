@@ -60,6 +60,32 @@ fn elf_and_its_unwind_information() {
 }
 
 #[test]
+fn symbols_debug_information_and_plans_of_counters() {
+    for options in ["gcc -g", "gcc -gdwarf-4 -gz", "clang -g -ffunction-sections -Wl,--gc-sections"]
+    {
+        let binary = compile(&format!("{options} -O2 -Wl,-z,noseparate-code split.c -o $OUT"));
+        let (names, is_planned) = profiler_fuzz::code::debug_info(&binary).unwrap();
+        assert!(is_planned);
+        for name in ["main", "clock_gettime@plt"] {
+            assert!(names.iter().any(|it| it == name), "{options}: {names:?}");
+        }
+        survives_damage(&binary, usize::MAX, 100, profiler_fuzz::code::debug_info);
+    }
+}
+
+#[test]
+fn code_of_each_processor() {
+    for target in ["x86_64-linux-gnu -mavx2", "aarch64-linux-gnu"] {
+        let source = "void g(void); void f(long n, double *a, double *b) { while (n--) a[n] += 3 * b[n]; g(); g(); }";
+        let code = compile(&format!(
+            "echo '{source}' | clang --target={target} -O2 -c -xc - -o $OUT; llvm-objcopy -O binary -j .text $OUT"
+        ));
+        assert!(profiler_fuzz::code::machine_code(&code) >= 2, "{target}");
+        survives_damage(&code, usize::MAX, 300, profiler_fuzz::code::machine_code);
+    }
+}
+
+#[test]
 fn gos_function_table() {
     let binary = compile("cd go; go build -buildvcs=false -ldflags=-s -o $OUT");
     let bytes = binary.as_slice();
@@ -111,6 +137,15 @@ fn files_in_proc() {
         + symbols;
     assert!(profiler_fuzz::proc_files(text.as_bytes()) > 0);
     survives_damage(text.as_bytes(), usize::MAX, 500, profiler_fuzz::proc_files);
+    for text in [
+        "/kubepods.slice/kubepods-pod0b1c2d3e_0000_4000_8000_00000000000a.slice/cri-containerd-0a.scope",
+        "python3\0-uW\0ignore\0-m\0http.server\0OMPI_COMM_WORLD_RANK=3",
+        "java\0-cp\0a.jar\0--module\0a/b.C",
+        "node\0--require\0a\0--inspect=1\0b.js",
+    ] {
+        assert_eq!(profiler_fuzz::proc_files(text.as_bytes()), 0);
+        survives_damage(text.as_bytes(), usize::MAX, 100, profiler_fuzz::proc_files);
+    }
 }
 
 #[test]
@@ -238,7 +273,7 @@ fn packs_with_counts() {
 }
 
 #[test]
-fn names_times_and_code() {
+fn names_and_times() {
     for text in [
         "_ZN2ns5solveIdEEvT_i",
         "_RNvCs1_4core3fmt",

@@ -25,7 +25,7 @@ pub fn run(mut targets: Vec<String>, minutes: u32) -> Result<()> {
     }
     let folder = target_dir().join("fuzz");
     fs::create_dir_all(folder.join("seeds"))?;
-    setup::packages(&["g++", "linux-perf"])?;
+    setup::packages(&["clang", "g++", "linux-perf", "llvm"])?;
     setup::go()?;
     tools::runtimes(false)?;
     let mut tests = cargo("test --locked --workspace --test parsers");

@@ -6,7 +6,7 @@
 
 pub mod entries;
 mod files;
-mod launchers;
+pub mod launchers;
 mod table;
 mod unnamed;
 

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use addr2line::{LookupContinuation, LookupResult, SplitDwarfLoad};
 use gimli::{DwarfPackage, EndianReader, LittleEndian, Reader as _, SectionId};
 
 use profiler_sys::SharedBytes;
@@ -17,6 +17,7 @@ use super::{
     declarations::{Declaration, Declarations},
     discarded,
     mapped::Mapped,
+    units::Contexts,
 };
 
 /// The helper's memory limit is the real bound.
@@ -26,7 +27,7 @@ pub type Reader = EndianReader<LittleEndian, SharedBytes>;
 
 pub struct Dwarf {
     pub sections: Arc<gimli::Dwarf<Reader>>,
-    context: Context<Reader>,
+    contexts: Contexts,
     units: SplitUnits,
     declarations: Declarations,
     /// Whether discarded functions overlap live code in the file, which misleads any other reader of it.
@@ -44,7 +45,7 @@ fn whole(bytes: SharedBytes) -> Reader {
 
 /// A function that gives each section of `file` by its ID, or an empty one. It fails with [`gimli::Error::Io`] on one
 /// that cannot be inflated: without it, the others would give wrong names.
-fn sections(file: &Mapped, is_split: bool) -> impl Fn(SectionId) -> gimli::Result<Reader> {
+pub fn sections(file: &Mapped, is_split: bool) -> impl Fn(SectionId) -> gimli::Result<Reader> {
     let elf = file.elf();
     move |id| {
         // Where variables live is of no interest, and often the largest section after the main one.
@@ -82,11 +83,13 @@ impl Dwarf {
         code_start: u64,
     ) -> gimli::Result<Self> {
         let section = sections(file, false);
-        let stored = Self::of(gimli::Dwarf::load(&section)?, alt, package)?;
+        let mut stored = Self::of(gimli::Dwarf::load(&section)?, alt, package)?;
         // What begins at 0 and reaches the code also covers the byte before the code.
-        let below_code =
-            code_start.checked_sub(1).and_then(|probe| stored.context.find_location(probe).ok()?);
-        if below_code.is_none() {
+        let is_covered = |probe: u64| {
+            let context = stored.contexts.at(probe).ok().flatten();
+            context.is_some_and(|it| matches!(it.find_location(probe), Ok(Some(_))))
+        };
+        if !code_start.checked_sub(1).is_some_and(is_covered) {
             return Ok(stored);
         }
         let corrected = gimli::Dwarf::load(|id| {
@@ -112,7 +115,7 @@ impl Dwarf {
         #[expect(clippy::arc_with_non_send_sync, reason = "addr2line takes an Arc")]
         let sections = Arc::new(dwarf);
         Ok(Self {
-            context: Context::from_arc_dwarf(sections.clone())?,
+            contexts: Contexts::new(sections.clone())?,
             sections,
             units,
             declarations: Declarations::default(),
@@ -131,8 +134,9 @@ impl Dwarf {
         address: u64,
         find_unit: FindUnit<'_>,
     ) -> gimli::Result<Vec<SourceFrame>> {
-        let mut found = self.units.finish(self.context.find_frames(address), find_unit)?;
-        let unit = self.units.finish(self.context.find_dwarf_and_unit(address), find_unit);
+        let Some(context) = self.contexts.at(address)? else { return Ok(Vec::new()) };
+        let mut found = self.units.finish(context.find_frames(address), find_unit)?;
+        let unit = self.units.finish(context.find_dwarf_and_unit(address), find_unit);
         let mut frames = Vec::new();
         while let Some(frame) = found.next()? {
             let declared = unit

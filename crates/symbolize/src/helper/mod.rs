@@ -13,18 +13,22 @@ mod sandbox;
 mod search;
 mod session;
 mod symbols;
+mod units;
 
 use std::{
     collections::HashMap,
+    fs::File,
     io,
     os::{fd::AsFd, unix::net::UnixStream},
     path::Path,
 };
 
+use profiler_profile::code::FunctionCode;
+
 use self::session::Session;
 use crate::{
     protocol,
-    protocol::{FindUnit, Reply, Request},
+    protocol::{FileKind, FindUnit, Found, Reply, Request},
 };
 
 /// The helper is told from the program that it is part of by its first argument.
@@ -53,6 +57,12 @@ pub fn run_if_asked() {
         }
         _ => std::process::exit(0),
     }
+}
+
+/// For fuzzing: what the helper would answer about a binary, but in this process and with no sandbox.
+pub fn read_unconfined(binary: File, addresses: &[u64], name: &str) -> (Vec<FunctionCode>, Found) {
+    let mut session = Session::open(vec![(FileKind::Binary, binary)], true, None, u64::MAX);
+    (code::read(&mut session, addresses, &|_| None), session.find(name, true))
 }
 
 fn serve(memory_limit: u64) -> io::Result<()> {
