@@ -63,7 +63,9 @@ impl UnwindInfo {
     /// Whatever is damaged is left out.
     pub fn read(elf: &Elf<'_>) -> Self {
         let (mut tables, go) = (cfi::Table::read_all(elf), go::Frames::read(elf));
-        tables.retain(|table| table.functions().next().is_some());
+        // Go's `.debug_frame` only repeats its own table.
+        tables
+            .retain(|table| table.functions().any(|it| go.extent(ElfAddress(it.start)).is_none()));
         let described =
             tables.iter().flat_map(cfi::Table::functions).chain(go.functions()).collect();
         Self { id: InfoId::default(), bare: BareCode::read(elf, described), tables, go }
