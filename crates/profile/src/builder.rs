@@ -15,6 +15,7 @@ pub struct ProfileBuilder {
 
 impl ProfileBuilder {
     /// The stack in which `parent` calls `location`.
+    #[inline(always)]
     pub fn stack(&mut self, parent: StackId, location: LocationId) -> StackId {
         self.stacks.child(parent, location)
     }

@@ -7,7 +7,7 @@ use crate::*;
 /// Some samples, and the stacks that they use. Locations and labels are those of a [`Dictionary`].
 #[derive(Clone, Debug)]
 pub struct Part {
-    /// A tree in which a parent precedes its children. Entry 0 stands for [`StackId::EMPTY`].
+    /// A tree in which a parent precedes its children. A stack may be in it twice. Entry 0 stands for [`StackId::EMPTY`].
     pub stacks: Vec<StackNode>,
     pub samples: Vec<Sample>,
 }

@@ -19,17 +19,26 @@ impl Default for StackTree {
 
 impl StackTree {
     /// The stack in which `parent` calls `location`.
-    #[inline]
+    #[inline(always)]
     pub fn child(&mut self, parent: StackId, location: LocationId) -> StackId {
-        let (node, next) = (StackNode { parent, location }, StackId(self.nodes.len() as u32));
-        let id = match self.nodes.get(parent.index() + 1) {
-            None => next,
+        let node = StackNode { parent, location };
+        match self.nodes.get(parent.index() + 1) {
+            None => self.append(node),
             Some(follower) if *follower == node => StackId(parent.0 + 1),
-            Some(_) => *self.other_children.entry(node).or_insert(next),
-        };
-        if id == next {
-            self.nodes.push(node);
+            Some(_) => self.other_child(node),
         }
-        id
+    }
+
+    fn other_child(&mut self, node: StackNode) -> StackId {
+        let next = StackId(self.nodes.len() as u32);
+        let id = *self.other_children.entry(node).or_insert(next);
+        if id == next { self.append(node) } else { id }
+    }
+
+    /// Does not look whether the stack is known, so it may then be there twice.
+    #[inline(always)]
+    pub fn append(&mut self, node: StackNode) -> StackId {
+        self.nodes.push(node);
+        StackId(self.nodes.len() as u32 - 1)
     }
 }

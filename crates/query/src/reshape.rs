@@ -1,8 +1,8 @@
 //! Stored stacks have everything. These leave out what a query was not asked to show.
 
 use profiler_profile::{
-    Dictionary, FrameKind, LocationId, Module, Part, StackId, StackTree, marker::RELEASED_BY,
-    parallel::Role,
+    Dictionary, FrameKind, Location, LocationId, Module, Part, StackId, StackNode, StackTree,
+    marker::RELEASED_BY, parallel::Role,
 };
 
 use crate::Shaping;
@@ -88,13 +88,21 @@ fn hide_thread_starts(dictionary: &Dictionary, part: &mut Part) {
 
 /// A stack with no interpreted frame keeps the interpreter's, as they are all that it has.
 fn hide_interpreters(dictionary: &Dictionary, part: &mut Part) {
+    let kind_of = |at: &Location| {
+        let module = dictionary.module(at.module);
+        (module.is_interpreter, module.kind == FrameKind::Interpreted)
+    };
+    let kinds = Vec::from_iter(dictionary.locations().iter().map(kind_of));
     let step =
         |tree: &mut StackTree, (hidden, whole): (StackId, Option<StackId>), at: LocationId| {
-            let module = dictionary.module_at(at);
-            let whole = whole
-                .filter(|_| module.kind != FrameKind::Interpreted)
-                .map(|whole| tree.child(whole, at));
-            (if module.is_interpreter { hidden } else { tree.child(hidden, at) }, whole)
+            let (is_interpreter, is_interpreted) = kinds[at.index()];
+            // Most stacks are of other programs, and are only copied.
+            if whole == Some(hidden) && !is_interpreter && !is_interpreted {
+                let same = tree.append(StackNode { parent: hidden, location: at });
+                return (same, Some(same));
+            }
+            let whole = whole.filter(|_| !is_interpreted).map(|whole| tree.child(whole, at));
+            (if is_interpreter { hidden } else { tree.child(hidden, at) }, whole)
         };
     rebuild(part, (StackId::EMPTY, Some(StackId::EMPTY)), step, |(hidden, whole)| {
         whole.unwrap_or(hidden)

@@ -38,6 +38,30 @@ struct Columns {
     count: Option<usize>,
 }
 
+/// By their IDs in the file. Nearly all writers count from 1, and every frame is looked up here.
+#[derive(Default)]
+struct Locations {
+    counted: Vec<LocationId>,
+    others: FxHashMap<u64, LocationId>,
+}
+
+impl Locations {
+    fn get(&self, id: u64) -> Option<LocationId> {
+        self.counted.get(id.wrapping_sub(1) as usize).or_else(|| self.others.get(&id)).copied()
+    }
+
+    /// Returns whether the ID is new.
+    fn insert(&mut self, id: u64, location: LocationId) -> bool {
+        let is_new = self.get(id).is_none();
+        if id == self.counted.len() as u64 + 1 {
+            self.counted.push(location);
+        } else {
+            self.others.insert(id, location);
+        }
+        is_new
+    }
+}
+
 pub fn read(bytes: Cow<'_, [u8]>, sample_type: Option<&str>) -> Result<Profile, FormatError> {
     let mut tables = Tables(proto::Profile::default());
     for_each_field(Cow::Borrowed(&bytes), |tag, wire_type, rest| match tag {
@@ -78,8 +102,8 @@ pub fn read(bytes: Cow<'_, [u8]>, sample_type: Option<&str>) -> Result<Profile, 
         let mut stack = StackId::EMPTY;
         for id in sample.releaser.iter().chain(&sample.location_id).rev() {
             let location =
-                locations.get(id).ok_or_else(|| damaged(format!("location {id} is missing")))?;
-            stack = builder.stack(stack, *location);
+                locations.get(*id).ok_or_else(|| damaged(format!("location {id} is missing")))?;
+            stack = builder.stack(stack, location);
         }
         key.clear();
         // glibc is slow to compare empty vectors, whose pointers are not mapped.
@@ -256,7 +280,7 @@ impl Tables {
         &self,
         extras: &Extras,
         builder: &mut ProfileBuilder,
-    ) -> Result<FxHashMap<u64, LocationId>, FormatError> {
+    ) -> Result<Locations, FormatError> {
         let unmapped = (builder.dictionary.add_module(Module::default()), String::new());
         let mut modules = FxHashMap::default();
         for mapping in &self.0.mapping {
@@ -271,7 +295,7 @@ impl Tables {
                 .insert(function.id, (read.name.clone(), builder.dictionary.add_function(read)));
         }
 
-        let mut locations = FxHashMap::default();
+        let mut locations = Locations::default();
         for location in &self.0.location {
             let (module, placeholder_prefix) =
                 modules.get(&location.mapping_id).unwrap_or(&unmapped);
@@ -305,7 +329,7 @@ impl Tables {
                     lines,
                 })
             };
-            if locations.insert(location.id, id).is_some() {
+            if !locations.insert(location.id, id) {
                 return Err(damaged(format!("location {} is defined twice", location.id)));
             }
         }
