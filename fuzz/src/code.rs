@@ -12,6 +12,8 @@ use profiler_profile::code::{Architecture, FunctionCode};
 /// Reads the bytes as code of each processor. Returns the number of loops found.
 pub fn machine_code(bytes: &[u8]) -> usize {
     const ADDRESS: u64 = 0x1000;
+    // More would only make each run slower.
+    let bytes = &bytes[..bytes.len().min(512)];
     let code_at = |address: u64| bytes.get(address.checked_sub(ADDRESS)? as usize..);
     let loops_of = |cpu: &dyn profiler_cpu::Cpu| {
         for address in ADDRESS..ADDRESS + 8 {

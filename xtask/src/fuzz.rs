@@ -12,7 +12,8 @@ use crate::{
 };
 
 /// What `cargo fuzz` passes, but for the sanitizers: those need a nightly compiler, and the parsers are safe Rust.
-const FLAGS: &str = "--cfg fuzzing -Cdebug-assertions -Coverflow-checks -Cpasses=sancov-module \
+/// Assertions and overflow checks are those of the dev profile: on in this workspace, and off in its dependencies.
+const FLAGS: &str = "--cfg fuzzing -Cpasses=sancov-module \
     -Cllvm-args=-sanitizer-coverage-level=3 -Cllvm-args=-sanitizer-coverage-inline-8bit-counters \
     -Cllvm-args=-sanitizer-coverage-pc-table -Cllvm-args=-sanitizer-coverage-trace-compares";
 

@@ -55,7 +55,7 @@ impl FunctionName {
             .trim_end_matches(" (partly inlined)")
             .trim_end_matches(" (inlined)");
         let demangled = Spellings::of(wanted).full;
-        let outlined = outlined_as(view, wanted);
+        let outlined = std::cell::LazyCell::new(|| outlined_as(view, wanted));
         let is_tail = |name: &str| {
             name.strip_suffix(wanted).is_some_and(|start| start.ends_with([':', '.', '/']))
                 || name

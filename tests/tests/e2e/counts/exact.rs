@@ -117,7 +117,6 @@ fn a_loop_that_converts_has_its_true_trip_count_or_a_lower_bound() {
                 let is_known =
                     found["parts"].as_array().unwrap().iter().all(|it| it["step"].is_u64());
                 let trips = number(&found["trip_count"]);
-                eprintln!("{compiler} {name} {trips} {is_known}");
                 assert!(trips == 1000.0 || (!is_known && trips < 1000.0), "{compiler}: {found:#}");
             }
         }
