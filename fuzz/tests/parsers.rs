@@ -74,6 +74,16 @@ fn symbols_debug_information_and_plans_of_counters() {
 }
 
 #[test]
+fn a_compressed_section_that_claims_terabytes_leaves_the_symbols() {
+    let mut binary = compile("gcc -O2 -g -gz split.c -o $OUT");
+    let header = Elf::parse(&binary.as_slice()).unwrap().section(".debug_info").unwrap().offset;
+    // The sixth byte of `ch_size`.
+    binary[header as usize + 13] = 0xc1;
+    let (names, _) = profiler_fuzz::code::debug_info(&binary).unwrap();
+    assert!(names.contains(&"step".into()) && !names.contains(&"major_part".into()), "{names:?}");
+}
+
+#[test]
 fn code_of_each_processor() {
     for target in ["x86_64-linux-gnu -mavx2", "aarch64-linux-gnu"] {
         let source = "void g(void); void f(long n, double *a, double *b) { while (n--) a[n] += 3 * b[n]; g(); g(); }";

@@ -288,6 +288,12 @@ impl<'a> Elf<'a> {
         self.section(".debug_info").is_some()
     }
 
+    pub fn has_compressed_dwarf(&self) -> bool {
+        self.sections().any(|(name, section)| {
+            name.starts_with(b".zdebug_") || section.flags & u64::from(elf::SHF_COMPRESSED) != 0
+        })
+    }
+
     /// Empty if there is none.
     pub fn build_id(&self) -> Vec<u8> {
         let sections = self.sections().map(|(_, it)| it).filter(|it| it.kind == elf::SHT_NOTE);

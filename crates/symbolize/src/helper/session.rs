@@ -167,9 +167,10 @@ impl Session {
             alt.as_ref().and_then(|it| rustix::io::fcntl_dupfd_cloexec(&it.file, ALT_FILE_FD).ok());
         let code_start = elf.code_sections().map(|section| section.address).min().unwrap_or(0);
         let dwarf = Dwarf::load(file, alt.as_ref(), package.as_ref(), code_start);
-        // Two readers share a mapped file. Of a compressed one, blazesym would inflate and index a copy of its own.
+        // Two readers share a mapped file. Of a compressed one, blazesym would inflate and index a copy of its own, and
+        // allocate whatever size a damaged header claims.
         let is_enough =
-            dwarf.as_ref().is_ok_and(|it| it.was_corrected || elf.is_compressed(".debug_info"));
+            elf.has_compressed_dwarf() || dwarf.as_ref().is_ok_and(|it| it.was_corrected);
         let is_usable = !follows_links
             && !is_enough
             && self.symbolizer.symbolize_single(&file.source(true), Input::VirtOffset(0)).is_ok();
