@@ -190,7 +190,7 @@ impl Catalog {
         let resolved = self.resolve_mapping(mapped, space, tid);
         // A stack may have nothing of a runtime but the code that it generated.
         if matches!(resolved, Resolved::Generated(_)) && !mapped.has_runtimes.get() {
-            if self.preload_runtimes(space, tid) {
+            if self.preload_runtimes(space, tid) | self.preload_program(space, tid) {
                 return Resolved::Pending;
             }
             mapped.has_runtimes.set(true);
@@ -370,6 +370,20 @@ impl Catalog {
             }
         }
         is_pending
+    }
+
+    /// A runtime may be linked into a program of any name. Returns whether that is still being read.
+    fn preload_program(&mut self, space: &AddressSpace, tid: u32) -> bool {
+        let Some(program) = space.files().find(|it| !it.region.is_anonymous()) else {
+            return false;
+        };
+        let resolved = self.resolve_mapping(program, space, tid);
+        if let Resolved::Binary { module, identity, .. } = &resolved
+            && let Some(bias) = identity.layout.bias_in(&program.region)
+        {
+            _ = program.early.set(Early { bias, recognitions: module.recognitions.clone() });
+        }
+        matches!(resolved, Resolved::Pending)
     }
 
     /// Takes in what the workers have finished, and returns whether there was anything.

@@ -42,6 +42,18 @@ fn with_jit(scratch: &Scratch, version: &str) {
 }
 
 #[test]
+fn in_a_program_that_never_leaves_its_generated_code() {
+    e2e(|scratch| {
+        scratch.write(
+            "spin.lua",
+            "function major() local x = 0 for i = 1, 3e8 do x = x * 0.5 + i end end major()",
+        );
+        scratch.run("gcc -O2 -I/usr/include/luajit-2.1 $W/interpreted/host.c -l:libluajit-5.1.a -lm -o host");
+        scratch.record("./host spin.lua").assert_has("major*", 50.0);
+    });
+}
+
+#[test]
 fn in_another_program() {
     e2e(|scratch| {
         for (headers, library) in [("lua5.4", "lua5.4"), ("luajit-2.1", "luajit-5.1")] {
