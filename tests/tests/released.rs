@@ -237,7 +237,7 @@ fn check_daemon(release: &Path) {
 
     let daemon = Daemon::start(&scratch, &format!("[retention]\nmax_age = \"36500d\"\n{push}\n"));
     let get = |route: &str| {
-        scratch.run(&format!("curl -sSf --unix-socket $PROFCTL_SOCKET 'http://localhost{route}' --output answer; cat answer | tr -cd '[:print:]\\n'"))
+        scratch.run(&format!("curl -sS --fail-with-body --unix-socket $PROFCTL_SOCKET 'http://localhost{route}' --output answer || {{ echo '{route}' | cat - answer >&2; exit 1; }}; cat answer | tr -cd '[:print:]\\n'"))
     };
 
     // Old windows are rolled up by now, which keeps every total.
@@ -246,9 +246,10 @@ fn check_daemon(release: &Path) {
     let rows = |answer: &[u8]| json!({"rows": comparable(answer)["rows"]});
     let (_, route, released) = &questions[1];
     assert_eq!(difference(&corrected(rows(released)), &rows(get(route).as_bytes())), None);
-    for (_, route, _) in questions
-        .iter()
-        .filter(|(source, route, _)| source == "history" && !route.contains("/diff"))
+    // A roll-up does drop the IDs of threads.
+    let is_lasting = |route: &str| !route.contains("/diff") && !route.contains("spread=thread");
+    for (_, route, _) in
+        questions.iter().filter(|(source, route, _)| source == "history" && is_lasting(route))
     {
         assert!(!get(route).is_empty(), "{route}");
     }

@@ -222,21 +222,24 @@ fn the_helper_has_no_privileges_and_may_die() {
 #[test]
 fn debug_information_past_the_memory_limit_falls_back_to_the_symbol_table() {
     e2e(|scratch| {
-        scratch.run(&format!("{BUILD_SPLIT}; objcopy --dump-section .debug_str=strings split; truncate --size 200M strings; objcopy --update-section .debug_str=strings split; objcopy --compress-debug-sections=zstd split"));
+        // One has a section that is too large to inflate, and the other too many units to index.
+        scratch.run(&format!(
+            "{BUILD_SPLIT}; objcopy --dump-section .debug_str=strings --dump-section .debug_info=units split
+             truncate --size 200M strings; objcopy --update-section .debug_str=strings split inflating; objcopy --compress-debug-sections=zstd inflating
+             for n in $(seq 16); do cat units units > twice; mv twice units; done; objcopy --update-section .debug_info=units split indexing"
+        ));
         let _daemon =
-            Daemon::start(scratch, "frequency = 499\n[symbols]\nmemory_limit = \"128 MiB\"");
-        scratch.run("./split");
-        scratch
-            .stacks("--process split")
-            .assert_whole(99.0)
-            .assert_path("main;simulate;step", 95.0);
-        let diagnosis = scratch.profctl("doctor --process split").text();
-        assert!(
-            diagnosis.contains(
-                "only the symbol table is used: the helper needs more than its 128.0 MiB"
-            ),
-            "{diagnosis}"
-        );
+            Daemon::start(scratch, "frequency = 499\n[symbols]\nmemory_limit = \"64 MiB\"");
+        for (program, cause) in [
+            ("inflating", "a compressed section is damaged or too large"),
+            ("indexing", "only the symbol table is used: the helper needs more than its 64.0 MiB"),
+        ] {
+            scratch.run(&format!("./{program}"));
+            let stacks = scratch.stacks(&format!("--process {program}"));
+            stacks.assert_whole(99.0).assert_path("main;simulate;step", 95.0);
+            let diagnosis = scratch.profctl(&format!("doctor --process {program}")).text();
+            assert!(diagnosis.contains(cause), "{diagnosis}");
+        }
     });
 }
 
