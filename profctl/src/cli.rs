@@ -252,7 +252,7 @@ pub enum SampleSource {
     Ebpf,
     /// Plain perf events, for one's own processes
     Perf,
-    /// ptrace, for a command where perf events are forbidden
+    /// timers within a command, for where perf events are forbidden
     Trace,
 }
 

@@ -13,6 +13,7 @@ mod loaded;
 mod output;
 mod progress;
 mod recorder;
+mod relay;
 mod render;
 mod reports;
 mod source;
@@ -25,6 +26,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
+    relay::run_if_asked();
     profiler_engine::init();
     let arguments = cli::Arguments::parse();
     profiler_engine::logging::init("profctl", log::LevelFilter::Info);

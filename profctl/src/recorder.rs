@@ -140,12 +140,14 @@ fn explain(method: Method, scope: Scope, refusal: Option<anyhow::Error>) {
         (Method::Perf, None) => log::warn!("{WITH_PERF}: {LIMITS_OF_PERF}"),
         (Method::Trace, Some(cause)) => {
             log::info!(
-                "recording by ptrace (--source trace), as {}",
+                "recording from within the command (--source trace), as {}",
                 cause.split(": ").next().unwrap_or_default()
             )
         }
         (Method::Trace, None) => {
-            log::info!("recording by ptrace (--source trace), as off-cpu otherwise needs root")
+            log::info!(
+                "recording from within the command (--source trace), as off-cpu otherwise needs root"
+            )
         }
     }
 }

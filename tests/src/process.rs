@@ -57,7 +57,10 @@ impl Run for Command {
         let lines = stderr
             .split_inclusive('\n')
             .filter(|it| !it.contains("the host of this virtual machine"));
-        (output.status.code().unwrap_or(-1), stdout, lines.collect())
+        // As a shell gives it.
+        let killed =
+            std::os::unix::process::ExitStatusExt::signal(&output.status).map(|it| 128 + it);
+        (output.status.code().or(killed).unwrap_or(-1), stdout, lines.collect())
     }
 
     fn start(&mut self) -> Running {

@@ -1,11 +1,13 @@
 //! Builds, tests, measures and packages the profiler. Each task installs what it needs.
 
+mod agent;
 mod cpu;
 mod debian;
 mod dist;
 mod ebpf;
 mod fuzz;
 mod image;
+mod prebuilt;
 mod setup;
 mod shell;
 mod structure;
@@ -28,7 +30,7 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
-    /// Check formatting, lints and the eBPF object, then run every test and the short VM tests
+    /// Check formatting, lints, the eBPF object and the agent, then run every test and the short VM tests
     Test {
         /// Run only the tests whose names contain this
         filter: Option<String>,
@@ -42,6 +44,8 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Compile the code that `profctl record` puts into its command
+    BuildAgent,
     /// Test on Debian's kernels under QEMU, on arm64 too, and the package and the image under systemd
     Vm {
         /// Run only the tests whose names contain this
@@ -84,6 +88,7 @@ fn main() -> ExitCode {
         Task::Test { filter, full } => tasks::test(filter.as_deref(), full),
         Task::BuildEbpf { check: true } => ebpf::check(),
         Task::BuildEbpf { check: false } => ebpf::update(),
+        Task::BuildAgent => agent::update(),
         Task::Vm { quick, filter } => vm::run(quick, filter.as_deref()),
         Task::Bench { soak: true, .. } => tasks::bench(&["soak".into()]),
         Task::Bench { names, .. } => tasks::bench(&names),

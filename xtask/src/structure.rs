@@ -10,8 +10,9 @@ use anyhow::{Result, ensure};
 use syn::visit::Visit;
 
 /// Each may depend only on those before it.
-const ORDER: [&str; 24] = [
+const ORDER: [&str; 26] = [
     "common",
+    "agent",
     "sys",
     "profile",
     "settings",
@@ -20,6 +21,7 @@ const ORDER: [&str; 24] = [
     "machine-code",
     "binary",
     "unwind",
+    "inject",
     "counting",
     "roofs",
     "sample",
@@ -54,7 +56,7 @@ pub fn check() -> Result<()> {
     let mut cycles = Vec::new();
     for (position, name) in ORDER.into_iter().enumerate() {
         let folder = match name {
-            "common" | "daemon" => root.join(format!("profiler-{name}")),
+            "common" | "agent" | "daemon" => root.join(format!("profiler-{name}")),
             "profctl" => root.join(name),
             _ => root.join("crates").join(name),
         };

@@ -5,6 +5,7 @@ use std::{ffi::OsString, os::unix::process::CommandExt, path::Path, process::Com
 use anyhow::{Context, Result, anyhow};
 
 use crate::{
+    agent,
     cpu::Cpu,
     ebpf, setup,
     shell::{self, as_root, cargo, is_root, read, target_dir},
@@ -105,6 +106,8 @@ pub fn test(filter: Option<&str>, is_full: bool) -> Result<()> {
     if is_all {
         ebpf::check()?;
         ebpf::lint()?;
+        agent::check()?;
+        agent::lint()?;
         shell::run(&mut tools::npm("run --silent check"))?;
     }
     let mut tests = cargo_as_root("test --locked --workspace --no-fail-fast --");

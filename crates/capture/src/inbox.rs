@@ -29,10 +29,12 @@ pub struct RawSample {
     pub attachment: Vec<u8>,
     /// How many times over it has its weight.
     pub count: u64,
-    /// Set if it has no stack, and stands for time that the kernel has accounted for.
+    /// Set if the kernel's frames, or all of them, are not known of its time.
     pub accounted: Option<Accounted>,
     /// Set if a runtime has recorded the allocations of a stack itself.
     pub recorded: Option<Recorded>,
+    /// Set for a sleep of a recorded command that only `/proc` has shown.
+    pub lacks_registers: bool,
 }
 
 #[derive(Clone)]
@@ -48,8 +50,9 @@ pub enum Accounted {
     Kernel,
     /// Of children that ended before their own account was read.
     KernelOfChildren,
-    /// A thread's own code, in which it ended before it was caught.
+    /// A thread's own code, in which no timer caught it.
     Missed,
+    MissedOfChildren,
 }
 
 pub(crate) const ROOT_CGROUP: u64 = 0;
@@ -85,8 +88,17 @@ struct Unfinished {
 
 impl RawSample {
     pub fn new(header: Sample) -> Self {
-        let (kernel_frames, stack, attachment) = Default::default();
-        Self { header, kernel_frames, stack, attachment, count: 1, accounted: None, recorded: None }
+        let (kernel_frames, stack, attachment, lacks_registers) = Default::default();
+        Self {
+            header,
+            kernel_frames,
+            stack,
+            attachment,
+            count: 1,
+            accounted: None,
+            recorded: None,
+            lacks_registers,
+        }
     }
 
     fn parse(record: &[u8]) -> Option<Self> {

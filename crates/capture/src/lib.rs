@@ -1,4 +1,4 @@
-//! Raw samples and process events from the kernel: through the eBPF program, plain perf events, or ptrace.
+//! Raw samples and process events from the kernel: through the eBPF program, plain perf events, or an agent in a command.
 
 #![forbid(unsafe_code)]
 
@@ -8,7 +8,6 @@ mod cpus;
 mod heap;
 mod hooks;
 mod inbox;
-pub mod launch;
 pub mod object;
 mod offsets;
 mod options;
@@ -20,6 +19,8 @@ pub mod source;
 pub mod still;
 pub mod support;
 pub mod uprobes;
+
+pub use profiler_inject::IS_SUPPORTED as HAS_AGENT;
 
 pub use self::{
     inbox::{Accounted, Cgroup, Inbox, RawSample, Recorded},

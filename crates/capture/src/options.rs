@@ -17,7 +17,7 @@ pub enum Method {
     Ebpf,
     /// Plain perf events, which a user may open on their own processes, and root on all.
     Perf,
-    /// `ptrace`, on a command that we start.
+    /// An agent in each process of a command that we start.
     Trace,
 }
 

@@ -53,7 +53,7 @@ pub enum Unsupported {
 /// The running kernel's release, and the upstream version that it is based on.
 pub struct Release {
     pub name: String,
-    version: [u32; 3],
+    pub(crate) version: [u32; 3],
     is_real_time: bool,
 }
 

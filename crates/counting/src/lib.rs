@@ -1,7 +1,7 @@
 //! Runs a command with counters in chosen functions, while all its other code runs untouched.
 //!
-//! A [`Plan`] has a copy of each function with counters in it. The tracer stops the command whenever it has loaded
-//! a binary, maps the copies beside that, and overwrites each function with jumps to its copy:
+//! A [`Plan`] has a copy of each function with counters in it. Whenever a process has loaded a binary, its agent
+//! waits while the copies are mapped beside that, and each function is overwritten with jumps to its copy:
 //!
 //! ```text
 //!   the function              its copy
@@ -15,16 +15,17 @@
 //!
 //! Calls stay where they were. So every return address is the program's own, and exceptions, `longjmp` and
 //! backtraces need no help. A jump is also put wherever a table, an exception or another function may enter. If
-//! control comes to any other place, it meets a trap, and the tracer takes it to the copy.
+//! control comes to any other place, it meets a trap, and the agent takes it to the copy.
 
 #![forbid(unsafe_code)]
 
 mod footprint;
+mod install;
 mod plan;
+mod run;
 mod tally;
-mod tracer;
 
 pub use self::{
     plan::{Plan, Wanted},
-    tracer::{Chooser, Outcome, Run},
+    run::{Chooser, Outcome, Run},
 };

@@ -2,45 +2,41 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::File,
+    io,
     ops::Range,
-    os::unix::fs::FileExt,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use fastrand::Rng;
 use profiler_common::PAGE_SIZE;
 use profiler_cpu::assembler::ASKING_WORD;
 use profiler_profile::counts::{BlockCounts, FunctionCounts, Touched};
+use profiler_sys::shared_memory::Segment;
 
 use crate::{
     footprint::{Samples, spans},
     plan::{Plan, Planned},
 };
 
-/// An arena has room for as many threads as fit into this, within the range.
+/// The arena, which all processes share, has room for as many threads as fit into this, within the range.
 const ARENA_BYTES: u64 = 64 << 20;
 const ARENA_THREADS: Range<u64> = 1024..16384;
 const MAX_PROCESSES: usize = 1 << 16;
-
-/// The words of the threads of one run of a program, and of the children that it forks.
-pub struct Arena {
-    pub file: File,
-    pub address: u64,
-}
 
 fn slot_bytes(plan: &Plan) -> u64 {
     (8 * u64::from(plan.words)).next_multiple_of(PAGE_SIZE)
 }
 
-pub fn arena_bytes(plan: &Plan) -> u64 {
+fn arena_bytes(plan: &Plan) -> u64 {
     slot_bytes(plan)
         * (ARENA_BYTES / slot_bytes(plan)).clamp(ARENA_THREADS.start, ARENA_THREADS.end)
 }
 
 /// One thread's words.
 struct Slot {
-    arena: Arc<Arena>,
     offset: u64,
     process: u32,
     /// A thread takes the seat of one that has ended. So seats tell how many threads ran at a time.
@@ -48,27 +44,13 @@ struct Slot {
 }
 
 impl Slot {
-    fn read(&self, words: Range<u32>) -> Vec<u64> {
-        let mut values = vec![0; words.len()];
-        _ = self.arena.file.read_exact_at(
-            bytemuck::cast_slice_mut(&mut values),
-            self.offset + 8 * u64::from(words.start),
-        );
-        values
-    }
-
-    fn write(&self, first_word: u32, values: &[u64]) {
-        _ = self
-            .arena
-            .file
-            .write_all_at(bytemuck::cast_slice(values), self.offset + 8 * u64::from(first_word));
+    fn words<'a>(&self, arena: &'a Segment, words: Range<u32>) -> &'a [AtomicU64] {
+        &arena.words()[self.offset as usize / 8..][words.start as usize..words.end as usize]
     }
 
     /// Leaves zeroes.
-    fn take(&self, words: Range<u32>) -> Vec<u64> {
-        let values = self.read(words.clone());
-        self.write(words.start, &vec![0; values.len()]);
-        values
+    fn take(&self, arena: &Segment, words: Range<u32>) -> Vec<u64> {
+        self.words(arena, words).iter().map(|it| it.swap(0, Relaxed)).collect()
     }
 }
 
@@ -84,6 +66,7 @@ struct Sums {
 
 pub struct Tally {
     plan: Arc<Plan>,
+    pub arena: Segment,
     /// By thread.
     slots: BTreeMap<u32, Slot>,
     /// By function.
@@ -94,41 +77,49 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn new(plan: Arc<Plan>) -> Self {
+    pub fn new(plan: Arc<Plan>) -> io::Result<Self> {
         let sums = plan.functions.iter().map(|_| Sums::default()).collect();
-        Self {
+        Ok(Self {
+            arena: Segment::new(arena_bytes(&plan) as usize)?,
             plan,
             slots: BTreeMap::new(),
             sums,
             random: Rng::with_seed(1),
             has_overflowed: false,
-        }
+        })
     }
 
     pub fn threads(&self) -> usize {
         self.slots.len()
     }
 
-    /// Returns the address of the thread's words.
-    pub fn add_thread(&mut self, thread: u32, process: u32, arena: &Arc<Arena>) -> u64 {
-        let neighbours = self.slots.values().filter(|it| Arc::ptr_eq(&it.arena, arena));
+    /// Returns the offset of the thread's words in the arena.
+    pub fn add_thread(&mut self, thread: u32, process: u32) -> u64 {
         let (offsets, seats): (BTreeSet<u64>, BTreeSet<usize>) = (
-            neighbours.map(|it| it.offset).collect(),
+            self.slots.values().map(|it| it.offset).collect(),
             self.slots.values().map(|it| it.seat).collect(),
         );
         let mut all_offsets = (0..arena_bytes(&self.plan)).step_by(slot_bytes(&self.plan) as usize);
         let Some(offset) = all_offsets.find(|it| !offsets.contains(it)) else {
             self.has_overflowed = true;
-            return arena.address;
+            return 0;
         };
         let seat = (0..seats.len()).find(|it| !seats.contains(it)).unwrap_or(seats.len());
-        self.slots.insert(thread, Slot { arena: arena.clone(), offset, process, seat });
-        arena.address + offset
+        self.slots.insert(thread, Slot { offset, process, seat });
+        offset
     }
 
-    pub fn end_thread(&mut self, thread: u32) {
+    /// Those for which `has_ended` holds, given the thread and its process.
+    pub fn end_threads(&mut self, has_ended: impl Fn(u32, u32) -> bool) {
+        let ended = self.slots.iter().filter(|(thread, slot)| has_ended(**thread, slot.process));
+        Vec::from_iter(ended.map(|(thread, _)| *thread))
+            .into_iter()
+            .for_each(|it| self.end_thread(it));
+    }
+
+    fn end_thread(&mut self, thread: u32) {
         let Some(slot) = self.slots.remove(&thread) else { return };
-        let words = slot.take(0..self.plan.words);
+        let words = slot.take(&self.arena, 0..self.plan.words);
         for (Planned { counted, .. }, sums) in self.plan.functions.iter().zip(&mut self.sums) {
             let own = &words[counted.words.start as usize..counted.words.end as usize];
             if own.iter().any(|it| *it != 0) {
@@ -143,17 +134,22 @@ impl Tally {
     /// Takes the addresses that the threads have noted, and asks for more.
     pub fn collect_addresses(&mut self) {
         for (thread, slot) in &self.slots {
-            let answer = slot.read(ASKING_WORD..ASKING_WORD + 1)[0];
+            let asking = &slot.words(&self.arena, ASKING_WORD..ASKING_WORD + 1)[0];
+            let answer = asking.load(Relaxed);
             if answer % 2 == 1 {
                 continue;
             }
             let function = ((answer / 2) as usize).wrapping_sub(1);
             if let Some(Planned { counted, .. }) = self.plan.functions.get(function) {
-                let noted = counted.noted.iter().copied().zip(slot.take(counted.address_words()));
+                let noted = counted
+                    .noted
+                    .iter()
+                    .copied()
+                    .zip(slot.take(&self.arena, counted.address_words()));
                 let record = (*thread, noted.filter(|(_, address)| *address != 0).collect());
                 self.sums[function].addresses.add(slot.process, record, &mut self.random);
             }
-            slot.write(ASKING_WORD, &[1]);
+            asking.store(1, Relaxed);
         }
     }
 

@@ -134,6 +134,4 @@ pub trait Assembler: Sync {
     fn jumps(&self) -> &'static Jumps;
     /// The shortest or the longest jump to `distance` from its start.
     fn jump(&self, distance: i64, is_short: bool) -> Option<Vec<u8>>;
-    /// An instruction that makes a system call, and one that returns.
-    fn system_call_and_return(&self) -> [&'static [u8]; 2];
 }

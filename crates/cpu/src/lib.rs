@@ -60,6 +60,11 @@ pub trait Cpu: Sync {
     /// Derives a rule from code in which no branch is taken: an epilogue up to its return, or the rest
     /// of a prologue, at whose end `rule_at_end` holds.
     fn follow(&self, code: &[u8], rule_at_end: Option<PlainRule>) -> Option<PlainRule>;
+    /// From a function's code up to a return address: how far its frame pointer is above its stack pointer there.
+    fn frame_pointer_distance(&self, _code: &[u8]) -> Option<u64> {
+        None
+    }
+
     /// If `address` is in code that returns from a signal handler: where that begins.
     fn signal_return_around(&self, address: u64, code_at: CodeAt<'_, '_>) -> Option<u64>;
     /// The registers that the signal interrupted.

@@ -119,17 +119,13 @@ impl SecondRun {
         Ok(Self { run, first, counted, chosen, modules: files.into_keys().collect(), missing })
     }
 
-    pub fn pid(&self) -> u32 {
-        self.run.pid
+    pub fn command(&self) -> &profiler_sys::launch::Launched {
+        &self.run.command
     }
 
-    pub fn has_ended(&self) -> bool {
-        self.run.has_ended()
-    }
-
-    /// Waits for the command, and adds the counts and what is wrong with them to the profile.
-    pub fn finish(self, profile: &mut Profile) -> Result<ExitStatus> {
-        let Outcome { status, user_seconds, functions, mut problems } = self.run.finish()?;
+    /// Call once the command has ended. Adds the counts, and what is wrong with them, to the profile.
+    pub fn finish(self, profile: &mut Profile) -> ExitStatus {
+        let Outcome { status, user_seconds, functions, mut problems } = self.run.finish();
         let refused = |(key, _): (&Key, &i64)| {
             Some((
                 *key,
@@ -171,7 +167,7 @@ impl SecondRun {
             Some(CountedRun { is_exact: problems.is_empty(), ..self.counted });
         profile.dictionary.counts = counts;
         profile.meta.warnings.append(&mut problems);
-        Ok(status)
+        status
     }
 }
 

@@ -12,8 +12,12 @@ pub mod machine;
 pub mod naming;
 mod running;
 
-pub use profiler_capture::{Method, Scope, launch::Launched};
+pub use profiler_capture::{Method, Scope};
 pub use profiler_store::{Bookmark, FORMAT_VERSION, Folder};
+pub use profiler_sys::{
+    launch::{self, Launched},
+    signals,
+};
 
 pub use self::{
     archive::{Archive, Extent, Ranges},

@@ -64,7 +64,7 @@ pub fn methods(
         }
         Method::Trace => {
             scope == Scope::Descendants
-                && profiler_sys::trace::IS_SUPPORTED
+                && profiler_capture::HAS_AGENT
                 && events.iter().all(|it| [Event::CPU, Event::OFF_CPU].contains(it))
         }
     };
@@ -107,6 +107,11 @@ pub fn check_process(pid: u32) -> Result<()> {
         }
         Some(_) => Ok(()),
     }
+}
+
+/// Whether job control has suspended a process.
+pub fn is_suspended(pid: u32) -> bool {
+    proc::stat(pid).is_some_and(|it| it.state == 'T')
 }
 
 /// Replaces the name of a user of this machine by its number.

@@ -8,16 +8,13 @@ use std::{
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use profiler_capture::{
-    Method, Scope,
-    launch::{LaunchError, Launched},
-};
+use profiler_capture::{Method, Scope};
 use profiler_health::Health;
 use profiler_sampler::{Configuration, Mailbox, Sampler};
 use profiler_settings::{Event, EventSet, Frequency, Retention, Rules, Symbols, Variables};
 use profiler_store::{Folder, Store, StoreHandle};
 use profiler_symbolize::Symbolizer;
-use profiler_sys as sys;
+use profiler_sys::{self as sys, launch::Launched};
 
 use crate::Archive;
 
@@ -108,13 +105,9 @@ impl Engine {
     }
 
     /// Starts the command of [`Scope::Descendants`]. Call it on the thread that started the engine.
-    pub fn launch(&self, mut command: Command) -> Result<Launched, LaunchError> {
-        sys::limits::restore_for(&mut command);
-        Launched::start(
-            command,
-            self.handle.method == Method::Trace || self.handle.samples(Event::HEAP),
-            |launch| self.handle.sampler.launch(launch),
-        )
+    pub fn launch(&self, command: Command) -> std::io::Result<Launched> {
+        let is_held = self.handle.method != Method::Ebpf || self.handle.samples(Event::HEAP);
+        Launched::start(command, is_held, |gate| self.handle.sampler.launch(gate))
     }
 
     pub fn stop_sampling(&mut self) {

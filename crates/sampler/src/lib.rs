@@ -29,13 +29,13 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use profiler_capture::{Method, RawSample, Scope, launch::Launch, sleepers::Sleeper, source};
+use profiler_capture::{Method, RawSample, Scope, sleepers::Sleeper, source};
 use profiler_health::Health;
 use profiler_process::{AddressSpace, ProcessKey};
 use profiler_runtimes::Surveyed;
 use profiler_sample::Batch;
 use profiler_settings::{Event, EventSet, Rules, Variables};
-use profiler_sys::{proc::Snapshot, threads::spawn_essential};
+use profiler_sys::{launch::Gate, proc::Snapshot, threads::spawn_essential};
 use rustc_hash::FxHashSet;
 use rustix::event::{EventfdFlags, eventfd};
 
@@ -96,7 +96,7 @@ enum Message {
         alive: FxHashSet<u32>,
         time: u64,
     },
-    Launch(Launch),
+    Launch(Gate),
     Sync(mpsc::Sender<()>),
     Configure(Configuration),
     Stop,
@@ -119,8 +119,8 @@ impl Mailbox {
         _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
     }
 
-    pub fn launch(&self, launch: Launch) {
-        self.send(Message::Launch(launch));
+    pub fn launch(&self, gate: Gate) {
+        self.send(Message::Launch(gate));
     }
 
     /// Waits until the samples taken so far have been handed on.

@@ -70,12 +70,15 @@ impl Stacks {
         requests: &mut Requests,
     ) -> Option<(Vec<Frame>, Option<Truncation>)> {
         if job.raw.has_flag(sample_flag::NO_USER_STACK) {
-            let note = match job.raw.accounted {
-                Some(Accounted::KernelOfChildren) => Some(&self.children_marker),
-                Some(Accounted::Missed) => Some(&self.no_stack_marker),
-                _ => None,
+            let notes = match job.raw.accounted {
+                Some(Accounted::KernelOfChildren) => vec![&self.children_marker],
+                Some(Accounted::MissedOfChildren) => {
+                    vec![&self.children_marker, &self.no_stack_marker]
+                }
+                Some(Accounted::Missed) => vec![&self.no_stack_marker],
+                _ => Vec::new(),
             };
-            return Some((Vec::from_iter(note.map(Frame::whole)), None));
+            return Some((notes.into_iter().map(Frame::whole).collect(), None));
         }
         let (Stack { frames: user_frames, truncation }, unwound) = self.unwind(job, may_wait)?;
         if let Some(unwound) = unwound.filter(|_| job.is_sample) {
@@ -111,6 +114,7 @@ impl Stacks {
                 space,
                 tid: raw.header.tid,
                 may_wait,
+                lacks_registers: raw.lacks_registers,
                 signal_marker,
                 frames,
                 last: None,

@@ -8,12 +8,16 @@ use profiler_runtimes::{StackFrame, Visit};
 use profiler_sample::{Frame, Module};
 use profiler_unwind::{Code, Cursor, MachineFrame, Process, Step};
 
+const MAX_CODE_BYTES: u64 = 64 << 10;
+
 pub struct Walk<'a, 'visit, 'sample> {
     pub catalog: &'a mut Catalog,
     pub runtimes: &'a mut Visit<'visit, 'sample>,
     pub space: &'a AddressSpace,
     pub tid: u32,
     pub may_wait: bool,
+    /// See [`RawSample::lacks_registers`](profiler_capture::RawSample::lacks_registers).
+    pub lacks_registers: bool,
     pub signal_marker: &'a Arc<Module>,
     /// Innermost first.
     pub frames: Vec<StackFrame>,
@@ -52,6 +56,14 @@ impl Process for Walk<'_, '_, '_> {
 
     fn is_code(&self, address: u64) -> bool {
         self.space.find(address).is_some()
+    }
+
+    fn read_code(&self, addresses: std::ops::Range<u64>) -> Option<Vec<u8>> {
+        let len = addresses.end.checked_sub(addresses.start)?;
+        let mut code =
+            (self.lacks_registers && len <= MAX_CODE_BYTES).then(|| vec![0; len as usize])?;
+        let read = profiler_sys::read_process_memory(self.tid, addresses.start, &mut code).ok()?;
+        (read == code.len()).then_some(code)
     }
 
     fn visit(

@@ -1,14 +1,17 @@
-//! System calls, clocks, threads and `/proc`. All `unsafe` code outside the kernel program is here.
+//! System calls, clocks, threads and `/proc`. All `unsafe` code outside the kernel program and the agent is here.
 
 mod allocator;
 pub mod bpf;
 pub mod bytes;
 pub mod kernels;
+pub mod launch;
 pub mod limits;
 pub mod memory;
 pub mod perf;
 pub mod proc;
 mod shared_bytes;
+pub mod shared_memory;
+pub mod signals;
 pub mod thread_files;
 pub mod threads;
 pub mod trace;

@@ -16,7 +16,7 @@ pub fn allow_many_files() {
 }
 
 /// Gives a command the limit that this process began with. One that uses `select` depends on it.
-pub fn restore_for(command: &mut Command) {
+pub(crate) fn restore_for(command: &mut Command) {
     let limit = *FIRST_FILE_LIMIT;
     // SAFETY: the closure makes one system call, which is allowed between `fork` and `exec`.
     unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };

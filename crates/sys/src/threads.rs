@@ -17,6 +17,13 @@ pub fn spawn_essential(
     })
 }
 
+/// Whether a thread is still there. It takes one system call and no file.
+pub fn exists(process: u32, thread: u32) -> bool {
+    // SAFETY: the call takes only numbers, and signal 0 is none.
+    let result = unsafe { libc::syscall(libc::SYS_tgkill, process, thread, 0) };
+    result == 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ESRCH)
+}
+
 /// For a thread that empties a buffer beside many busy ones. It gets the highest priority, if that is allowed, and
 /// short time slices, with which Linux 6.12 and later run it soon after it wakes. Threads that it starts inherit both.
 pub fn hurry() {

@@ -1,8 +1,10 @@
 //! Finds the caller of code that has no unwind rule. Each guess must arrive at code.
 
-use profiler_cpu::{Finding, Registers, StepError};
+use std::ops::Range;
 
-use crate::{Capture, Process, Step};
+use profiler_cpu::{Cpu, Finding, PlainRule, Registers, StepError};
+
+use crate::{Capture, Cursor, Process, Step};
 
 /// The frames of start-up code that has no unwind rules lie within this many bytes of the stack's
 /// end. For a thread, that includes its thread-local variables.
@@ -23,6 +25,24 @@ pub fn follow_frame_pointer(
         Err(missing) if fp.saturating_add(START_UP_FRAMES) < capture.stack_end => Err(missing),
         Err(_) => Ok(None),
     }
+}
+
+/// `/proc` shows only a sleeping thread's stack pointer, and its frame pointer is then 0 until a frame has saved it.
+/// If `rule` needs it before that, this finds it from the function's `code` up to its call.
+#[inline]
+pub fn find_frame_pointer(
+    cpu: &dyn Cpu,
+    rule: PlainRule,
+    code: Range<u64>,
+    Cursor { registers, stack, .. }: &Cursor<'_>,
+    process: &impl Process,
+) -> Option<Registers> {
+    if rule.base != registers.abi.frame_pointer || registers.fp().ok()? != 0 {
+        return None;
+    }
+    let distance = cpu.frame_pointer_distance(&process.read_code(code)?)?;
+    let completed = registers.with_fp(registers.sp().ok()?.checked_add(distance)?);
+    process.is_code(rule.apply(&completed, stack).ok()?.ip().ok()?).then_some(completed)
 }
 
 /// Tries the evidence in order of its strength.

@@ -83,6 +83,10 @@ pub trait Process {
 
     fn find(&mut self, address: u64) -> Code<Self::Module>;
     fn is_code(&self, address: u64) -> bool;
+    /// The machine code at some addresses, if the thread's frame pointer is not known and has to be found from it.
+    fn read_code(&self, _addresses: std::ops::Range<u64>) -> Option<Vec<u8>> {
+        None
+    }
 
     /// Gets each frame, innermost first. This is where a runtime steps over a frame of its own: with
     /// `None`, the unwinder finds the caller by itself.

@@ -9,7 +9,7 @@ use rustc_hash::FxBuildHasher;
 
 use crate::{
     Capture, Code, Cursor, MachineFrame, Process, Step, UnwindInfo, cfi,
-    fallback::{follow_frame_pointer, leave_bare_frame},
+    fallback::{find_frame_pointer, follow_frame_pointer, leave_bare_frame},
     hints::Usage,
     info::Action,
 };
@@ -175,7 +175,12 @@ impl Unwinder {
                     ..frame(module, address.0 + skipped, entry)
                 };
                 let (rule, finding) = (action.plain_rule(), action.finding());
-                match process.visit(frame, &Cursor { rule, finding, ..cursor }) {
+                let start = ip.wrapping_sub(address.0.wrapping_sub(entry));
+                let completed = rule.and_then(|rule| {
+                    find_frame_pointer(self.cpu, rule, start..position.ip, &cursor, process)
+                });
+                let registers = completed.as_ref().unwrap_or(registers);
+                match process.visit(frame, &Cursor { rule, finding, registers, ..cursor }) {
                     Some(step) => Ok(step?),
                     None => {
                         Ok(self.apply(action, (&info, address), registers, capture, process)?)

@@ -11,14 +11,11 @@ use anyhow::{Context, Result, bail};
 use profiler_engine::counts::{FirstRun, SecondRun, roofs};
 use profiler_profile::{Meta, Profile, names::Spellings};
 use profiler_query::{Query, Question};
-use rustix::{
-    fs::{SeekFrom, seek},
-    process::Pid,
-};
+use rustix::fs::{SeekFrom, seek};
 
 use super::{
     pack::write_with_sources,
-    record::{command, exit_code, finish, pass_on, start},
+    record::{command, finish, launch, start},
 };
 use crate::{
     cli::Record,
@@ -26,6 +23,7 @@ use crate::{
     failure::is_empty_selection,
     output::Output,
     progress::while_doing,
+    relay::{Relay, exit_like},
     source::Source,
     waiting::Signals,
 };
@@ -38,16 +36,20 @@ type Timed = (Profile, Option<FirstRun>);
 
 pub fn run(arguments: &Record) -> Result<ExitCode> {
     profiler_engine::machine::check_counting()?;
+    run_twice(arguments, Relay::start()?).map(exit_like)
+}
+
+fn run_twice(arguments: &Record, relay: Relay) -> Result<ExitStatus> {
     let (path, output, _claim) = destination::open(&arguments.output)?;
     let takes_stdout = matches!(output, Output::Standard);
     let (mut profile, first) = match &arguments.first_run {
         Some(recording) => read_first_run(&expanded(recording)?)?,
-        None => run_first(arguments, takes_stdout)?,
+        None => run_first(arguments, &relay, takes_stdout)?,
     };
     let first_status = first.as_ref().and_then(|it| it.status);
     let second_status = first
         .context("the first run was interrupted")
-        .and_then(|it| count(arguments, takes_stdout, &mut profile, it));
+        .and_then(|it| count(arguments, &relay, takes_stdout, &mut profile, it));
     report(&profile);
     if profile.part.samples.is_empty() {
         log::warn!("nothing was sampled, so nothing was counted: give the command more to do");
@@ -55,21 +57,21 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     write_with_sources(profile, Some(&[]), output, &path)?;
     let second_status =
         second_status.with_context(|| format!("{} has the times but no counts", path.display()))?;
-    Ok(exit_code(first_status.or(Some(second_status))))
+    Ok(first_status.unwrap_or(second_status))
 }
 
-fn run_first(arguments: &Record, takes_stdout: bool) -> Result<Timed> {
+fn run_first(arguments: &Record, relay: &Relay, takes_stdout: bool) -> Result<Timed> {
     let mut recorder = start(arguments)?;
     log::info!("the command runs twice: first for the time, and then for the counts");
     let input_start = seek(io::stdin(), SeekFrom::Current(0));
 
     let began = Instant::now();
-    let child =
-        recorder.launch(command(arguments, takes_stdout).context("there is no command")?)?;
-    let signal = recorder.signals.wait(None, || child.has_ended());
+    let command = command(arguments, takes_stdout).context("there is no command")?;
+    let child = launch(relay, &recorder, command)?;
+    recorder.signals.wait(None, || child.has_ended());
     let seconds = began.elapsed().as_secs_f64();
     recorder.stop();
-    let status = finish(&recorder, child, signal);
+    let status = Some(finish(relay, &recorder, child));
     input_start.iter().for_each(|start| _ = seek(io::stdin(), SeekFrom::Start(*start)));
     let mut profile = match recorder.answer(&Question::Pack(Query::default()), None) {
         Err(error) if is_empty_selection(&error) => {
@@ -77,8 +79,9 @@ fn run_first(arguments: &Record, takes_stdout: bool) -> Result<Timed> {
         }
         reply => profiler_formats::read(&reply?.body, None)?,
     };
-    profile.meta.is_whole_run = signal.is_none();
-    Ok((profile, signal.is_none().then_some(FirstRun { status, seconds })))
+    let is_whole_run = !relay.was_interrupted(status);
+    profile.meta.is_whole_run = is_whole_run;
+    Ok((profile, is_whole_run.then_some(FirstRun { status, seconds })))
 }
 
 fn read_first_run(path: &Path) -> Result<Timed> {
@@ -101,6 +104,7 @@ fn read_first_run(path: &Path) -> Result<Timed> {
 
 fn count(
     arguments: &Record,
+    relay: &Relay,
     takes_stdout: bool,
     profile: &mut Profile,
     first: FirstRun,
@@ -109,17 +113,17 @@ fn count(
         (command(arguments, takes_stdout).context("there is no command")?, Signals::catch()?);
     log::info!("the first run took {:.2} s; the second begins", first.seconds);
     let began = Instant::now();
-    let run = SecondRun::start(command, profile, first, arguments.count_ranks.clone())?;
-    let mut was_interrupted = false;
-    while let Some(signal) = signals.wait(None, || run.has_ended()) {
-        was_interrupted = true;
-        pass_on(signal, Pid::from_raw(run.pid().cast_signed()), &signals, || run.has_ended());
-    }
-    if was_interrupted {
+    let start = || SecondRun::start(command, profile, first, arguments.count_ranks.clone());
+    let run = relay.launch(start, |run| run.command().pid())?;
+    signals.wait(None, || run.command().has_ended());
+    relay.forget_command();
+    let (seconds, mut counted) = (began.elapsed().as_secs_f64(), profile.clone());
+    let status = run.finish(&mut counted);
+    if relay.was_interrupted(Some(status)) {
         bail!("the second run was interrupted");
     }
-    log::info!("the second run took {:.2} s", began.elapsed().as_secs_f64());
-    let status = run.finish(profile)?;
+    *profile = counted;
+    log::info!("the second run took {seconds:.2} s");
     let machine = while_doing("measuring the roofs", || roofs(false));
     let machine = machine.inspect_err(|error| log::warn!("cannot measure the roofs: {error}")).ok();
     profile

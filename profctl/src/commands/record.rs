@@ -2,10 +2,8 @@
 
 use std::{
     io,
-    os::unix::process::ExitStatusExt,
     path::Path,
     process::{Command, ExitCode, ExitStatus},
-    time::Duration,
 };
 
 use anyhow::Result;
@@ -15,30 +13,30 @@ use profiler_formats::pprof;
 use profiler_profile::symbols::NamedProfile;
 use profiler_query::{Selection, Summary};
 
-use rustix::process::{Pid, Signal};
-
 use crate::{
     checkpoints::Checkpoints,
     cli::{Record, SampleSource},
     destination,
     output::Output,
     recorder::{Plan, Recorder},
+    relay::{Relay, exit_like},
     source::{Answer, Source},
-    waiting::{Signals, exit_watch},
+    waiting::exit_watch,
 };
-
-/// Ctrl-C reaches the command too. Only if it is still there after this long is it signalled again.
-const GRACE: Duration = Duration::from_millis(500);
-/// What shells add to the number of a fatal signal.
-const SIGNALLED: i32 = 128;
 
 pub fn run(arguments: &Record) -> Result<ExitCode> {
     arguments.pid.map_or(Ok(()), check_process)?;
+    let relay = (!arguments.command.is_empty()).then(Relay::start).transpose()?;
+    let (status, has_stopped_early) = record(arguments, relay)?;
+    Ok(if status.success() && has_stopped_early { ExitCode::FAILURE } else { exit_like(status) })
+}
+
+/// Returns the command's status, and whether sampling stopped before it was meant to.
+fn record(arguments: &Record, relay: Option<Relay>) -> Result<(ExitStatus, bool)> {
     let (path, output, claim) = destination::open(&arguments.output)?;
     let mut recorder = start(arguments)?;
-    let child = command(arguments, matches!(output, Output::Standard))
-        .map(|it| recorder.launch(it))
-        .transpose()?;
+    let command = relay.as_ref().zip(command(arguments, matches!(output, Output::Standard)));
+    let child = command.map(|(relay, command)| launch(relay, &recorder, command)).transpose()?;
     if child.is_none() {
         let end = arguments
             .duration
@@ -48,22 +46,20 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     let (has_exited, checkpoints) =
         (exit_watch(arguments.pid), Checkpoints::start(recorder.samples.clone(), &path));
     let has_ended = || child.as_ref().is_some_and(Launched::has_ended);
-    let signal = recorder.signals.wait(arguments.duration, || {
+    recorder.signals.wait(arguments.duration, || {
         has_exited() || has_ended() || recorder.samples.handle.has_stopped_early()
     });
     recorder.stop();
-    let is_whole_run = signal.is_none() && has_ended();
+    let is_whole_run = has_ended() && !relay.as_ref().is_some_and(|it| it.was_interrupted(None));
     drop(checkpoints);
     let saved = save(&recorder, (output, &path), is_whole_run);
     drop(claim);
-    let code = child.map_or(ExitCode::SUCCESS, |child| exit_code(finish(&recorder, child, signal)));
-    saved.map(|()| {
-        if recorder.samples.handle.has_stopped_early() && code == ExitCode::SUCCESS {
-            ExitCode::FAILURE
-        } else {
-            code
-        }
-    })
+    let status = relay.zip(child).map(|(relay, child)| finish(&relay, &recorder, child));
+    saved.map(|()| (status.unwrap_or_default(), recorder.samples.handle.has_stopped_early()))
+}
+
+pub fn launch(relay: &Relay, recorder: &Recorder, command: Command) -> Result<Launched> {
+    relay.launch(|| recorder.launch(command), Launched::pid)
 }
 
 pub fn start(arguments: &Record) -> Result<Recorder> {
@@ -136,37 +132,12 @@ fn save(recorder: &Recorder, (output, path): (Output, &Path), is_whole_run: bool
     Ok(())
 }
 
-pub fn pass_on(
-    signal: i32,
-    command: Option<Pid>,
-    signals: &Signals,
-    mut has_ended: impl FnMut() -> bool,
-) {
-    signals.wait(Some(GRACE), &mut has_ended);
-    if let (false, Some(command), Some(signal)) =
-        (has_ended(), command, Signal::from_named_raw(signal))
-    {
-        _ = rustix::process::kill_process(command, signal);
-    }
-}
-
-/// Waits for the command, passing on the signals that we get.
-pub fn finish(recorder: &Recorder, child: Launched, mut signal: Option<i32>) -> Option<ExitStatus> {
-    if signal.is_none() && !child.has_ended() {
+/// Waits for the command.
+pub fn finish(relay: &Relay, recorder: &Recorder, child: Launched) -> ExitStatus {
+    if !child.has_ended() {
         log::info!("the recording has ended; waiting for the command to finish");
     }
-    while !child.has_ended() {
-        signal.inspect(|signal| {
-            pass_on(*signal, Some(child.pid()), &recorder.signals, || child.has_ended())
-        });
-        signal = recorder.signals.wait(None, || child.has_ended());
-    }
+    recorder.signals.wait(None, || child.has_ended());
+    relay.forget_command();
     child.wait()
-}
-
-pub fn exit_code(status: Option<ExitStatus>) -> ExitCode {
-    (status
-        .and_then(|status| status.code().or(status.signal().map(|it| SIGNALLED + it)))
-        .unwrap_or(1) as u8)
-        .into()
 }

@@ -15,7 +15,6 @@ use rustc_hash::FxHashMap;
 
 use self::prober::{Order, Prober};
 use crate::{
-    launch::Launch,
     options::{Options, Scope},
     sideband::{Change, ProcessEvent},
     uprobes::Uprobes,
@@ -87,8 +86,8 @@ impl HeapProbes {
         }
     }
 
-    pub fn launch(&self, Launch { gate, program, .. }: Launch) {
-        gate.into_iter().for_each(|gate| self.order(Order::Launch(gate, program.clone())));
+    pub fn launch(&self, gate: profiler_sys::launch::Gate) {
+        self.order(Order::Launch(gate));
     }
 
     pub fn follow(&mut self, events: &[ProcessEvent]) {

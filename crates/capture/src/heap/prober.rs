@@ -2,8 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    ffi::{OsStr, OsString},
-    os::{fd::AsFd, unix::ffi::OsStrExt},
+    os::fd::AsFd,
     path::{Path, PathBuf},
     process::Command,
     sync::{Arc, OnceLock},
@@ -16,7 +15,7 @@ use profiler_binary::{
     elf::Elf,
     open::{Root, Version},
 };
-use profiler_sys::{proc, trace::Gate};
+use profiler_sys::{launch::Gate, proc};
 
 use super::allocator;
 use crate::{
@@ -28,7 +27,7 @@ const MAX_PROCESSES: usize = 64;
 const MAX_FILES: usize = 4096;
 
 pub enum Order {
-    Launch(Gate, OsString),
+    Launch(Gate),
     /// The process is new, or has mapped more code.
     Look(u32),
     Forget(u32),
@@ -44,14 +43,7 @@ pub struct Prober {
 }
 
 /// The program and the libraries that it will load. If it is a script or a launcher, these are at least the C library.
-fn files_of_command(program: &OsStr) -> Vec<PathBuf> {
-    let folders = std::env::var_os("PATH")
-        .filter(|_| !program.as_bytes().contains(&b'/'))
-        .unwrap_or_default();
-    let path = std::env::split_paths(&folders)
-        .map(|folder| folder.join(program))
-        .find(|it| it.is_file())
-        .unwrap_or_default();
+fn files_of_command(path: PathBuf) -> Vec<PathBuf> {
     let listing = Command::new("ldd")
         .arg("/bin/sh")
         .arg(&path)
@@ -69,13 +61,16 @@ impl Prober {
     pub fn obey(&mut self, order: Order) {
         let mut result = Ok(());
         match order {
-            Order::Launch(gate, program) => gate.open(|pid| {
-                let files = files_of_command(&program);
-                result = files
-                    .iter()
-                    .flat_map(|path| Root::default().open(Path::new(path)))
-                    .try_for_each(|file| self.probe(pid, &file));
-            }),
+            Order::Launch(gate) => {
+                let files = files_of_command(gate.program.clone());
+                gate.open(|pid| {
+                    result = files
+                        .iter()
+                        .flat_map(|path| Root::default().open(Path::new(path)))
+                        .try_for_each(|file| self.probe(pid, &file));
+                    Ok(())
+                })
+            }
             Order::Look(pid) => result = self.look(pid),
             Order::Forget(pid) => _ = self.probed.remove(&pid),
         }

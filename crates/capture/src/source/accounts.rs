@@ -1,69 +1,115 @@
-//! Time in the kernel, where a user may not sample it: from the account that the kernel keeps of each process.
+//! The CPU time that no sample stands for, from the account that the kernel keeps of each process.
+//!
+//! Without the agent, that is all the time in the kernel, which a user may not sample. With it, that is what its timers
+//! miss: an `exec`, an exit, and the last moments of each thread.
 
 use indexmap::IndexMap;
 use profiler_sys::{self as sys, SECOND, proc, thread_files::nanos_of_ticks};
 
-use super::{Options, Scope};
+use super::{Options, Scope, queue::Queue};
 use crate::{Accounted, RawSample, attributes::clock_period, sideband::task_name};
 
 const INTERVAL_NANOS: u64 = SECOND / 10;
 /// With many processes, accounts are read less often, so that it takes no more than this part of a CPU.
-const COST_DIVISOR: u64 = 200;
+const COST_DIVISOR: u64 = 1000;
 const MAX_PROCESSES: usize = 1 << 14;
 const ALL_THREADS: &[u8] = b"[all threads]";
+/// The longest tick of the scheduler, at which timers are looked at.
+const TICK_NANOS: u64 = SECOND / 100;
 
-/// The nanoseconds that samples have been made for.
+/// Nanoseconds of CPU time.
+#[derive(Clone, Copy, Default)]
+struct Times {
+    all: u64,
+    kernel: u64,
+}
+
+impl Times {
+    fn of_ticks(user: u64, kernel: u64) -> Self {
+        Self { all: nanos_of_ticks(user + kernel), kernel: nanos_of_ticks(kernel) }
+    }
+
+    fn add(&mut self, more: Self) {
+        (self.all, self.kernel) = (self.all + more.all, self.kernel + more.kernel);
+    }
+
+    /// Raises these towards what has been `used`, but for `pending` nanoseconds. Returns by how many periods: in the
+    /// kernel, and elsewhere.
+    fn catch_up(&mut self, used: Self, pending: u64, period: u64) -> [u64; 2] {
+        let all = used.all.saturating_sub(self.all + pending) / period;
+        let kernel = all.min((used.kernel.saturating_sub(self.kernel) + period / 2) / period);
+        self.add(Self { all: all * period, kernel: kernel * period });
+        [kernel, all - kernel]
+    }
+}
+
+/// The time that samples have been made for.
 #[derive(Clone, Copy, Default)]
 struct Account {
     parent: u32,
-    own: u64,
+    own: Times,
     /// Of the children that it has waited for, whose time the kernel then adds to a second account of the parent.
-    children: u64,
+    children: Times,
+    has_agent: bool,
 }
 
 pub struct Accounts {
     period: u64,
-    /// A parent comes before its children.
     by_process: IndexMap<u32, Account>,
     next_reading: u64,
     /// False for a process that ran before, as its children then did too.
     counts_children: bool,
+    /// If set, perf events sample the processes' own code.
+    has_perf: bool,
 }
 
 impl Accounts {
-    pub fn new(options: &Options) -> Self {
+    pub fn new(options: &Options, has_perf: bool) -> Self {
         let mut by_process = IndexMap::new();
         if let Scope::Process(pid) = options.scope
             && let Some(stat) = proc::stat(pid)
         {
-            by_process
-                .insert(pid, Account { own: nanos_of_ticks(stat.stime), ..Account::default() });
+            let own = Times::of_ticks(stat.utime, stat.stime);
+            by_process.insert(pid, Account { own, ..Account::default() });
         }
         Self {
             period: clock_period(options.frequency),
             by_process,
             next_reading: 0,
             counts_children: options.scope == Scope::Descendants,
+            has_perf,
         }
     }
 
-    pub fn open(&mut self, pid: u32) {
-        if self.by_process.len() < MAX_PROCESSES {
-            self.by_process.entry(pid).or_default();
+    fn open(&mut self, pid: u32) -> Option<&mut Account> {
+        let has_room = self.by_process.len() < MAX_PROCESSES || self.by_process.contains_key(&pid);
+        has_room.then(|| self.by_process.entry(pid).or_default())
+    }
+
+    /// An agent's timer has counted so many periods.
+    pub fn pay(&mut self, pid: u32, count: u64, is_in_kernel: bool) {
+        let all = count.saturating_mul(self.period).min(1 << 48);
+        if let Some(account) = self.open(pid) {
+            account.own.add(Times { all, kernel: if is_in_kernel { all } else { 0 } });
+            account.has_agent = true;
         }
     }
 
-    /// The samples for the time since the last reading, if another is due.
-    pub fn settle(&mut self, is_last: bool) -> Vec<RawSample> {
+    /// Adds the samples for the time since the last reading, if another is due.
+    pub fn settle(&mut self, queue: &Queue, is_last: bool) {
         let (now, cpu_before) = (sys::monotonic_nanos(), sys::thread_cpu_nanos());
+        for (pid, parent) in queue.take_new_processes() {
+            self.open(pid).into_iter().for_each(|it| it.parent = parent.unwrap_or(it.parent));
+        }
         if now < self.next_reading && !is_last {
-            return Vec::new();
+            return;
         }
         // In this order, a child that is still there was not yet in its parent's account.
         let stats: Vec<_> = self.by_process.keys().map(|pid| (*pid, proc::stat(*pid))).collect();
-        for (pid, _) in stats.iter().rev().filter(|(_, stat)| stat.is_none()) {
-            let Account { parent, own, children } = self.by_process[pid];
-            self.by_process.entry(parent).and_modify(|parent| parent.children += own + children);
+        for (pid, _) in stats.iter().filter(|(_, stat)| stat.is_none()) {
+            self.hand_to_ancestor(*pid, |pid| {
+                stats.get(pid).is_some_and(|(_, stat)| stat.is_none())
+            });
         }
         let mut stats_in_order = stats.iter();
         self.by_process
@@ -74,21 +120,62 @@ impl Accounts {
             self.by_process.iter_mut().zip(stats.into_iter().filter_map(|(_, stat)| stat))
         {
             account.parent = stat.ppid.cast_unsigned();
-            let of_children = if self.counts_children { stat.cstime.unsigned_abs() } else { 0 };
-            for (kind, ticks, paid) in [
-                (Accounted::Kernel, stat.stime, &mut account.own),
-                (Accounted::KernelOfChildren, of_children, &mut account.children),
-            ] {
-                let count = nanos_of_ticks(ticks).saturating_sub(*paid) / self.period;
-                *paid += count * self.period;
+            // Each thread's timer is on its way to the next sample.
+            let pending = match account.has_agent && !is_last {
+                true => stat.num_threads.unsigned_abs() * (self.period + TICK_NANOS),
+                false => 0,
+            };
+            let [kernel, rest] =
+                account.own.catch_up(Times::of_ticks(stat.utime, stat.stime), pending, self.period);
+            let of_children =
+                Times::of_ticks(stat.cutime.unsigned_abs(), stat.cstime.unsigned_abs());
+            let [children_kernel, children_rest] =
+                account.children.catch_up(of_children, 0, self.period);
+            let counts = [
+                (Accounted::Kernel, kernel, true),
+                (Accounted::Missed, rest, !self.has_perf || queue.is_taken_over(*pid)),
+                (Accounted::KernelOfChildren, children_kernel, self.counts_children),
+                (Accounted::MissedOfChildren, children_rest, !self.has_perf),
+            ];
+            for (kind, count, _) in
+                counts.into_iter().filter(|(_, count, is_ours)| *count > 0 && *is_ours)
+            {
                 let tid = if stat.num_threads == 1 { *pid } else { 0 };
                 let mut sample = RawSample::accounted(kind, (*pid, tid), self.period, count);
                 sample.header.thread_name = task_name(ALL_THREADS);
-                samples.extend((count > 0).then_some(sample));
+                samples.push(sample);
             }
         }
+        queue.add_now(samples);
         self.next_reading =
             now + INTERVAL_NANOS.max((sys::thread_cpu_nanos() - cpu_before) * COST_DIVISOR);
-        samples
+    }
+
+    /// A process's time has gone to its nearest ancestor that is still there. `has_ended` takes an index.
+    fn hand_to_ancestor(&mut self, pid: u32, has_ended: impl Fn(usize) -> bool) {
+        let Account { mut parent, mut own, children, .. } = self.by_process[&pid];
+        own.add(children);
+        // Numbers that have been used again could form a cycle.
+        for _ in 0..self.by_process.len() {
+            let Some((index, _, account)) = self.by_process.get_full_mut(&parent) else { return };
+            if !has_ended(index) {
+                return account.children.add(own);
+            }
+            parent = account.parent;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_time_that_no_timer_counted_is_made_up() {
+        let used = Times { all: 1000, kernel: 400 };
+        // By chance, the samples found the process in the kernel less often than it was there.
+        assert_eq!(Times { all: 1000, kernel: 300 }.catch_up(used, 0, 10), [0, 0]);
+        assert_eq!(Times { all: 900, kernel: 370 }.catch_up(used, 20, 10), [3, 5]);
+        assert_eq!(Times::default().catch_up(used, 0, 10), [40, 60]);
     }
 }

@@ -7,12 +7,13 @@ use profiler_common::counter;
 use profiler_settings::{Event, EventSet};
 use profiler_sys as sys;
 
+use profiler_sys::launch::Gate;
+
 use super::{Counts, Drained, Inbox, KernelRequest, Source};
 use crate::{
     RawSample, Scope, attributes,
     cpus::Cpus,
     heap::HeapProbes,
-    launch::Launch,
     program::{Filter, Program},
     source::Options,
     still::Asleep,
@@ -85,8 +86,11 @@ impl Source for Ebpf {
         })
     }
 
-    fn launch(&mut self, launch: Launch) {
-        self.heap.iter_mut().zip([launch]).for_each(|(heap, launch)| heap.launch(launch));
+    fn launch(&mut self, gate: Gate) {
+        match &self.heap {
+            Some(heap) => heap.launch(gate),
+            None => gate.open(|_| Ok(())),
+        }
     }
 
     fn shift_phase(&mut self) {

@@ -1,12 +1,12 @@
 //! Where samples and process events come from.
 
 mod accounts;
+mod agent;
 mod ebpf;
 mod own;
 mod owners;
 mod perf;
 mod queue;
-mod trace;
 mod whole_machine;
 
 use std::os::fd::BorrowedFd;
@@ -14,10 +14,11 @@ use std::os::fd::BorrowedFd;
 use anyhow::Result;
 use profiler_common::StackHint;
 use profiler_settings::{Event, EventSet};
+use profiler_sys::launch::Gate;
 
 pub use self::{ebpf::Ebpf, perf::record::parse_sample};
 pub use crate::options::{Method, Options, Scope};
-use crate::{RawSample, inbox::Inbox, launch::Launch, still::Asleep};
+use crate::{RawSample, inbox::Inbox, still::Asleep};
 
 /// `launcher` is the thread that will spawn a command.
 pub fn open(options: &Options, launcher: u32) -> Result<Box<dyn Source>> {
@@ -89,7 +90,11 @@ pub trait Source {
         None
     }
 
-    fn launch(&mut self, _launch: Launch) {}
+    /// A command is held until its gate is opened.
+    fn launch(&mut self, gate: Gate) {
+        gate.open(|_| Ok(()));
+    }
+
     /// Starts the timers' periods anew, so that they do not stay in step with any work for long.
     fn shift_phase(&mut self) {}
 

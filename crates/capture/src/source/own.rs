@@ -1,8 +1,8 @@
 //! Samples of a user's own processes, without eBPF.
 //!
-//! Perf events disturb a program least, but copy no more than 64 KB of a stack and nothing of an interpreter's
-//! frames. So where they are allowed, they sample all but a command's processes that need more, and the tracer
-//! takes those over. Where they are not, it samples everything.
+//! Perf events copy no more than 64 KB of a stack and nothing of an interpreter's frames, and a user's do not fire in
+//! the kernel. So where they are allowed, they sample a command's own code, and its agents take the time in the kernel
+//! and the processes that need more. Where they are not, the agents sample everything.
 
 use std::{
     os::fd::{AsFd, BorrowedFd},
@@ -11,31 +11,28 @@ use std::{
 
 use anyhow::{Result, bail};
 use profiler_settings::{Event, EventSet};
-use profiler_sys::{self as sys, SECOND};
+use profiler_sys::{self as sys, SECOND, launch::Gate};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Counts, Drained, Inbox, KernelRequest, Method, Options, Scope, Source,
-    accounts::Accounts,
-    perf::Perf,
-    queue::Queue,
-    trace::{Order, Tracer},
+    Counts, Drained, Inbox, KernelRequest, Method, Options, Scope, Source, accounts::Accounts,
+    agent::Agents, perf::Perf, queue::Queue,
 };
-use crate::launch::{Fate, Launch};
 
 /// A process is taken over once this many of its stacks were cut within a second. One alone may have been caught
 /// in the middle of a signal or a context switch.
 const CUTS_TO_TAKE_OVER: u32 = 3;
 const MAX_CUT_PROCESSES: usize = 4096;
+const WITHOUT_AGENT: &str =
+    "stacks past 64 KB, interpreted frames and the callers of time in the kernel are missing";
 
 pub struct OwnProcesses {
     options: Options,
     queue: Arc<Queue>,
     perf: Option<Perf>,
-    tracer: Option<Tracer>,
-    /// Set while a command is sampled. No other process is ever stopped.
-    command: Option<Arc<Fate>>,
-    /// Set unless time in the kernel is sampled.
+    /// Set while a command is sampled. No other process ever gets one.
+    agents: Option<Agents>,
+    /// Set unless time in the kernel is sampled, or the agents have them.
     accounts: Option<Accounts>,
     /// By process: when the first of its latest cut stacks came, and how many have.
     cuts: FxHashMap<u32, (u64, u32)>,
@@ -53,25 +50,20 @@ impl OwnProcesses {
         }
         let lacks_kernel =
             options.events.has(Event::CPU) && !perf.as_ref().is_some_and(|it| it.sees_kernel);
-        let accounts = lacks_kernel.then(|| Accounts::new(options));
-        let (tracer, command, cuts) = Default::default();
-        Ok(Self { options: options.clone(), queue, perf, tracer, command, accounts, cuts })
-    }
-
-    fn order(&mut self, order: Order) {
-        let Some(fate) = self
-            .command
-            .as_ref()
-            .filter(|_| sys::trace::IS_SUPPORTED)
-            .filter(|_| self.perf.is_none() || self.options.events.has(Event::CPU))
-        else {
-            return;
+        let accounts = || lacks_kernel.then(|| Accounts::new(options, perf.is_some()));
+        let start = || Agents::start(options, perf.as_ref(), queue.clone(), accounts());
+        let is_wanted = options.scope == Scope::Descendants
+            && profiler_inject::IS_SUPPORTED
+            && (perf.is_none() || options.events.has(Event::CPU));
+        let agents = match is_wanted.then(start).transpose() {
+            Err(error) if perf.is_some() => {
+                log::warn!("{WITHOUT_AGENT}, as {error}");
+                None
+            }
+            agents => agents?,
         };
-        if self.tracer.is_none() {
-            let started = Tracer::start(&self.options, self.queue.clone(), fate.clone());
-            self.tracer = started.map_err(|error| fate.refusal.set(error)).ok();
-        }
-        self.tracer.as_ref().inspect(|tracer| tracer.order(order));
+        let (accounts, cuts) = (accounts().filter(|_| agents.is_none()), FxHashMap::default());
+        Ok(Self { options: options.clone(), queue, perf, agents, accounts, cuts })
     }
 
     fn note_cut(&mut self, pid: u32) {
@@ -82,21 +74,19 @@ impl OwnProcesses {
         let (since, count) = self.cuts.entry(pid).or_default();
         (*since, *count) = if now - *since < SECOND { (*since, *count + 1) } else { (now, 1) };
         if *count == CUTS_TO_TAKE_OVER {
-            self.order(Order::TakeOver(pid));
+            self.agents.iter_mut().for_each(|agents| agents.take_over(pid.into(), None));
         }
     }
 
-    fn settle_accounts(&mut self, is_last: bool) {
+    fn read(&mut self, is_last: bool) {
         self.perf.as_ref().inspect(|perf| perf.read());
-        if let Some(accounts) = &mut self.accounts {
-            self.queue.for_each_new_process(|pid| accounts.open(pid));
-            self.queue.add_now(accounts.settle(is_last));
-        }
+        self.agents.as_ref().inspect(|agents| agents.read(is_last));
+        self.accounts.iter_mut().for_each(|accounts| accounts.settle(&self.queue, is_last));
     }
 }
 
 fn check_traceable(Options { scope, events, .. }: &Options) -> Result<()> {
-    if !sys::trace::IS_SUPPORTED {
+    if !profiler_inject::IS_SUPPORTED {
         bail!(
             "tracing works only on x86-64: run it with sudo, or have kernel.perf_event_paranoid set to 2"
         );
@@ -105,11 +95,12 @@ fn check_traceable(Options { scope, events, .. }: &Options) -> Result<()> {
     } else if let Some(event) = events.iter().find(|it| ![Event::CPU, Event::OFF_CPU].contains(it))
     {
         bail!("tracing samples cpu and off-cpu, but not {event}");
-    } else if sys::thread_files::ThreadFiles::new(std::process::id(), std::process::id(), false)
-        .runs()
-        .is_none()
+    } else if events.has(Event::OFF_CPU)
+        && sys::thread_files::ThreadFiles::new(std::process::id(), std::process::id(), false)
+            .runs()
+            .is_none()
     {
-        bail!("tracing needs /proc/PID/schedstat, which this kernel lacks");
+        bail!("off-cpu needs /proc/PID/schedstat, which this kernel lacks");
     }
     Ok(())
 }
@@ -126,16 +117,21 @@ impl Source for OwnProcesses {
         self.perf.as_mut().map_or(Ok(false), Perf::start)
     }
 
-    fn launch(&mut self, Launch { gate, fate, .. }: Launch) {
-        self.command = Some(fate);
-        gate.into_iter().for_each(|gate| self.order(Order::Launch(gate)));
+    fn launch(&mut self, gate: Gate) {
+        match &self.agents {
+            Some(agents) => agents.launch(gate),
+            None => gate.open(|_| Ok(())),
+        }
     }
 
     fn stop(&mut self) {
         self.perf.iter_mut().for_each(Perf::stop);
-        (self.tracer, self.command) = (None, None);
-        self.settle_accounts(true);
+        self.read(true);
         self.accounts = None;
+        for obstacle in self.agents.take().iter().flat_map(Agents::obstacles) {
+            let loss = if self.perf.is_some() { WITHOUT_AGENT } else { "its time has no stacks" };
+            log::warn!("a process {obstacle}, so from there on {loss}");
+        }
     }
 
     fn fds(&self) -> Vec<BorrowedFd<'_>> {
@@ -143,21 +139,18 @@ impl Source for OwnProcesses {
     }
 
     fn drain(&mut self, inbox: &mut Inbox) -> Drained {
-        self.settle_accounts(false);
+        self.read(false);
         self.queue.drain(inbox)
     }
 
     fn request(&mut self, request: KernelRequest) {
-        match request {
-            KernelRequest::StackCut { pid } if self.perf.is_some() => self.note_cut(pid),
-            KernelRequest::Hint { tid, hint } if self.tracer.is_some() => {
-                self.order(Order::Hint(tid, hint))
+        match (request, &mut self.agents) {
+            (KernelRequest::StackCut { pid }, Some(_)) if self.perf.is_some() => self.note_cut(pid),
+            (KernelRequest::Hint { tid, hint }, Some(agents)) => agents.set_hint(tid, hint),
+            (KernelRequest::Interpreter { key, binding, walker }, Some(agents)) => {
+                agents.take_over(key, Some((binding, walker)))
             }
-            // The key is a sample's `image`, which the queue makes its PID.
-            KernelRequest::Interpreter { key, binding, walker } => {
-                self.order(Order::Interpreter(key as u32, binding, walker))
-            }
-            KernelRequest::Update { map: "CODE_EPOCH", .. } => self.order(Order::ResendCode),
+            (KernelRequest::Update { map: "CODE_EPOCH", .. }, Some(agents)) => agents.resend_code(),
             _ => {}
         }
     }

@@ -47,9 +47,10 @@ struct State {
     threads: FxHashMap<u32, Thread>,
     /// Each with when it exited, the earliest first.
     exited: VecDeque<(u64, u32)>,
-    new_processes: Vec<u32>,
-    /// By process: when the tracer samples it in place of perf events.
-    traced: FxHashMap<u32, Range<u64>>,
+    /// Each with its parent, if it has just been forked.
+    new_processes: Vec<(u32, Option<u32>)>,
+    /// By process: when its agent samples it in place of perf events.
+    taken_over: FxHashMap<u32, Range<u64>>,
     /// Set if the samples are of any user's processes.
     owners: Option<Owners>,
     rung: u64,
@@ -89,14 +90,23 @@ impl State {
         }
         let has_room = self.new_processes.len() < MAX_THREADS && self.owners.is_none();
         match event.change {
-            Change::Fork { pid, tid, parent_tid, .. } => {
+            Change::Fork { pid, tid, parent_pid, parent_tid } => {
                 let name = self.thread(parent_tid).map(|it| it.name).unwrap_or_default();
                 self.threads.insert(tid, Thread { name, born: event.time });
-                self.new_processes.extend((pid == tid && has_room).then_some(pid));
+                self.new_processes
+                    .extend((pid == tid && has_room).then_some((pid, Some(parent_pid))));
+                if pid == tid {
+                    self.set_taken_over(
+                        pid,
+                        self.is_taken_over(parent_pid, event.time),
+                        event.time,
+                    );
+                }
             }
             Change::Exec { pid, name } => {
                 self.threads.entry(pid).or_default().name = name;
-                self.new_processes.extend(has_room.then_some(pid));
+                self.new_processes.extend(has_room.then_some((pid, None)));
+                self.set_taken_over(pid, false, event.time);
             }
             Change::Rename { tid, name } => self.threads.entry(tid).or_default().name = name,
             // A process goes by its first thread, which may exit before the others.
@@ -135,13 +145,28 @@ impl State {
         }
     }
 
+    fn is_taken_over(&self, pid: u32, time: u64) -> bool {
+        self.taken_over.get(&pid).is_some_and(|when| when.contains(&time))
+    }
+
+    fn set_taken_over(&mut self, pid: u32, is_taken_over: bool, time: u64) {
+        match self.taken_over.get_mut(&pid).filter(|when| when.end == u64::MAX) {
+            Some(when) if !is_taken_over && when.start <= time => when.end = time,
+            None if is_taken_over => _ = self.taken_over.insert(pid, time..u64::MAX),
+            _ => {}
+        }
+    }
+
     fn forget_before(&mut self, time: u64) {
         while let Some((exited, tid)) = self.exited.pop_front_if(|(exited, _)| *exited < time) {
             if self.threads.get(&tid).is_some_and(|it| it.born <= exited) {
                 self.threads.remove(&tid);
             }
         }
-        self.traced.retain(|_, when| when.end >= time);
+        let is_crowded = self.taken_over.len() > MAX_THREADS;
+        self.taken_over.retain(|pid, when| {
+            when.end >= time && (!is_crowded || self.threads.contains_key(pid))
+        });
     }
 }
 
@@ -182,7 +207,7 @@ impl Queue {
         self.lock().threads.entry(tid).or_default().name = name;
     }
 
-    /// What perf events have reported. Of a traced process, the CPU time in its own code is left out.
+    /// What perf events have reported. Of a process that its agent has taken over, the CPU time in its own code is left out.
     pub fn add_timed(&self, mut events: Vec<ProcessEvent>, mut samples: Vec<RawSample>) {
         if events.is_empty() && samples.is_empty() {
             return;
@@ -195,9 +220,7 @@ impl Queue {
             while let Some(event) = events.next_if(|event| event.time <= header.time) {
                 state.follow(event);
             }
-            let is_traced =
-                state.traced.get(&header.pid).is_some_and(|when| when.contains(&header.time));
-            if !is_traced
+            if !state.is_taken_over(header.pid, header.time)
                 || header.event != Event::CPU.index().into()
                 || !sample.kernel_frames.is_empty()
             {
@@ -206,6 +229,22 @@ impl Queue {
         }
         events.for_each(|event| state.follow(event));
         self.ring(&mut state, sys::monotonic_nanos());
+    }
+
+    pub fn report(&self, event: ProcessEvent) {
+        self.lock().follow(event);
+    }
+
+    pub fn add(&self, mut sample: RawSample) {
+        let mut state = self.lock();
+        sample.header.sent = sample.header.time;
+        state.add(sample, self.uid);
+        self.ring(&mut state, sys::monotonic_nanos());
+    }
+
+    pub fn count_lost(&self, count: u64) {
+        let state = &mut *self.lock();
+        (state.taken, state.lost) = (state.taken + count, state.lost + count);
     }
 
     /// Takes its time here, so that nothing comes late for a drain.
@@ -233,19 +272,18 @@ impl Queue {
         has_room
     }
 
-    pub fn set_traced(&self, pid: u32, is_traced: bool) {
-        let (mut state, now) = (self.lock(), sys::monotonic_nanos());
-        if is_traced {
-            state.traced.insert(pid, now..u64::MAX);
-        } else {
-            state.traced.entry(pid).and_modify(|when| when.end = now);
-        }
+    /// Its forks inherit that, and an `exec` ends it.
+    pub fn set_taken_over(&self, pid: u32, is_taken_over: bool) {
+        self.lock().set_taken_over(pid, is_taken_over, sys::monotonic_nanos());
+    }
+
+    pub fn is_taken_over(&self, pid: u32) -> bool {
+        self.lock().is_taken_over(pid, sys::monotonic_nanos())
     }
 
     /// Those that have begun, or run `exec`, since the last call.
-    pub fn for_each_new_process(&self, visit: impl FnMut(u32)) {
-        let processes = std::mem::take(&mut self.lock().new_processes);
-        processes.into_iter().for_each(visit);
+    pub fn take_new_processes(&self) -> Vec<(u32, Option<u32>)> {
+        std::mem::take(&mut self.lock().new_processes)
     }
 
     pub fn drain(&self, inbox: &mut Inbox) -> Drained {

@@ -28,7 +28,7 @@ pub fn read(threads: Vec<Asleep>) -> (Vec<RawSample>, Vec<Vec<u8>>) {
             [header.detail, header.stack_end],
             StackHint { head: 2 * SMALL_STACK, ..StackHint::default() },
         );
-        stack::copy(&mut sample, ends, Some(&hint), &mut buffer);
+        stack::copy(&mut sample, ends, &hint, &mut buffer);
         if let Some((binding, walker)) = interpreter {
             let addresses = binding.addresses.map(|it| it.wrapping_add(header.code_start));
             let mut send = |record: Vec<u8>| {

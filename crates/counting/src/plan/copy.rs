@@ -21,7 +21,7 @@ pub struct Copies {
     /// By label.
     offsets: Vec<usize>,
     /// Each copied instruction and its original, in order.
-    originals: Vec<(usize, u64)>,
+    pub originals: Vec<(usize, u64)>,
     /// By original.
     pub first_copies: BTreeMap<u64, usize>,
     /// By door.
@@ -60,11 +60,6 @@ impl Copies {
             writer.copies.offsets[label] = writer.copies.len();
             writer.follow(edge, None);
         }
-    }
-
-    pub fn original_at(&self, offset: usize) -> Option<u64> {
-        let index = self.originals.binary_search_by_key(&offset, |(offset, _)| *offset).ok()?;
-        Some(self.originals[index].1)
     }
 
     /// The code for `address`, as the binary numbers it. `None` if that is too far from the binary.

@@ -159,14 +159,6 @@ impl Plan {
         }
         Ok(())
     }
-
-    /// The number of the binary's function that has this address, or whose patch does.
-    pub(crate) fn function_at(&self, binary: &Binary, address: u64) -> Option<usize> {
-        binary.functions.clone().find(|index| {
-            let Counted { function, patch, .. } = &self.functions[*index].counted;
-            address.wrapping_sub(function.extent.start) < patch.len as u64
-        })
-    }
 }
 
 /// Why none of a binary's functions can be counted.

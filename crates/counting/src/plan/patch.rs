@@ -11,7 +11,7 @@ pub enum Door {
     Near,
     /// A short jump to a near one, which is at this offset.
     Short(usize),
-    /// The tracer must help, which takes a thousand times as long.
+    /// The agent's signal handler must help, which takes a thousand times as long.
     Trap,
 }
 

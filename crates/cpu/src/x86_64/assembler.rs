@@ -316,10 +316,6 @@ impl Assembler for X86Assembler {
             [&[JUMP][..], &i32::try_from(distance - 5).ok()?.to_le_bytes()].concat()
         })
     }
-
-    fn system_call_and_return(&self) -> [&'static [u8]; 2] {
-        [b"\x0f\x05", b"\xc3"]
-    }
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod assembler;
 mod effects;
+mod frame_size;
 mod instructions;
 mod operations;
 mod scan;
@@ -84,6 +85,10 @@ impl Cpu for X86_64 {
 
     fn follow(&self, code: &[u8], rule_at_end: Option<PlainRule>) -> Option<PlainRule> {
         scan::follow(code, rule_at_end)
+    }
+
+    fn frame_pointer_distance(&self, code: &[u8]) -> Option<u64> {
+        frame_size::at_call(code)
     }
 
     fn signal_return_around(&self, address: u64, code_at: CodeAt<'_, '_>) -> Option<u64> {

@@ -39,7 +39,7 @@ impl Loop {
             }
             Message::Snapshot(snapshot) => self.pipeline.processes.merge(snapshot),
             Message::Listed { alive, time } => self.pipeline.processes.keep_only(&alive, time),
-            Message::Launch(launch) => self.source.launch(launch),
+            Message::Launch(gate) => self.source.launch(gate),
             Message::Scanned => self.is_scanning_all = false,
             Message::Sync(done) => self.syncs.push((sys::monotonic_nanos(), done)),
             Message::Configure(Configuration {

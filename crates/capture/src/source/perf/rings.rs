@@ -34,7 +34,7 @@ use crate::{
 const MAX_RING_BYTES: usize = 8 << 20;
 const MIN_RING_BYTES: usize = 128 << 10;
 const MAX_ALL_RINGS: usize = 128 << 20;
-/// A process's first samples are wanted soon, as they tell whether it needs the tracer.
+/// A process's first samples are wanted soon, as they tell whether its agent must take it over.
 const INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Rings {

@@ -1,0 +1,108 @@
+//! Samples that the [agent](profiler_agent) takes inside a command, and the sleeps that `/proc` shows of its threads.
+
+mod mappings;
+mod pace;
+mod session;
+mod sleeps;
+
+use std::{
+    io,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use profiler_agent::pool::{MAX_HINTS, MAX_IMAGES, MAX_WALKERS, Settings, Takeover, ThreadHint};
+use profiler_common::{StackHint, interpreter::Binding, walker::Walker};
+use profiler_inject::{Obstacle, Server};
+use profiler_settings::Event;
+use profiler_sys::launch::Gate;
+
+use self::session::Session;
+use super::{Options, accounts::Accounts, perf::Perf, queue::Queue};
+use crate::{attributes::clock_period, support::Release};
+
+/// From here on, x86-64 raises a CPU timer's signal only when the thread is on its way out of the kernel. Before, it
+/// may do so in the middle of a system call, which then returns early.
+const FIRST_WITH_DEFERRED_TIMERS: [u32; 3] = [5, 10, 0];
+
+pub struct Agents {
+    server: Server<Session>,
+    has_perf: bool,
+    /// The IDs of the walkers in the pool, and the next to be replaced.
+    walkers: ([u64; MAX_WALKERS], usize),
+}
+
+impl Agents {
+    pub fn start(
+        options: &Options,
+        perf: Option<&Perf>,
+        queue: Arc<Queue>,
+        accounts: Option<Accounts>,
+    ) -> io::Result<Self> {
+        let period = clock_period(options.frequency);
+        let settings = Settings {
+            period: if options.events.has(Event::CPU) { period } else { 0 },
+            times_kernel: (Release::running().version >= FIRST_WITH_DEFERRED_TIMERS).into(),
+            takes_kernel: perf.is_none_or(|it| !it.sees_kernel).into(),
+            has_perf: perf.is_some().into(),
+            ..Settings::default()
+        };
+        let session = Session::new(options, perf.is_some(), queue, accounts);
+        let server = Server::start(settings, session)?;
+        Ok(Self { server, has_perf: perf.is_some(), walkers: Default::default() })
+    }
+
+    pub fn launch(&self, gate: Gate) {
+        self.server.launch(gate, self.has_perf);
+    }
+
+    /// Puts all that has been sent in the queue, and the time that no sample stands for.
+    pub fn read(&self, is_last: bool) {
+        let lost = self.server.pool().lost.swap(0, Relaxed);
+        self.server.with_client(|session| session.settle(lost, is_last));
+    }
+
+    pub fn obstacles(&self) -> Vec<Obstacle> {
+        self.server.obstacles()
+    }
+
+    pub fn set_hint(&self, tid: u32, hint: Option<StackHint>) {
+        let entry = &self.server.pool().hints[tid as usize % MAX_HINTS];
+        if hint.is_some() || entry.get().tid == tid.into() {
+            entry.set(hint.map(|hint| ThreadHint { tid: tid.into(), hint }).unwrap_or_default());
+        }
+    }
+
+    /// Has the agent take all samples of a process and its forks, with the frames of an interpreter if there is one.
+    /// `key` is a sample's `image`, which the queue makes its PID.
+    pub fn take_over(&mut self, key: u64, interpreter: Option<(Binding, Arc<Walker>)>) {
+        let binding = interpreter.as_ref().map(|(binding, walker)| Binding {
+            id: walker.id,
+            slot: self.slot_of(walker),
+            ..*binding
+        });
+        let pool = self.server.pool();
+        self.server.with_client(|session| {
+            let Some(image) = session.take_over(key as u32, interpreter) else { return };
+            let entry = &pool.takeovers[image as usize % MAX_IMAGES];
+            if binding.is_some() || entry.get().image != image {
+                entry.set(Takeover { image, binding: binding.unwrap_or_default() });
+            }
+        });
+    }
+
+    fn slot_of(&mut self, walker: &Walker) -> u32 {
+        let (ids, next) = &mut self.walkers;
+        let slot = ids.iter().position(|id| *id == walker.id).unwrap_or_else(|| {
+            let slot = std::mem::replace(next, (*next + 1) % MAX_WALKERS);
+            ids[slot] = walker.id;
+            self.server.pool().walkers[slot].write_from(bytemuck::bytes_of(walker));
+            slot
+        });
+        slot as u32
+    }
+
+    pub fn resend_code(&self) {
+        self.server.pool().code_epoch.fetch_add(1, Relaxed);
+        self.server.with_client(|session| session.sleeps.reader.forget_code());
+    }
+}

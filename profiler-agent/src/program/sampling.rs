@@ -1,0 +1,134 @@
+//! Takes a sample of the thread that a timer's signal has interrupted.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use profiler_agent::{
+    STUB_MARK,
+    message::{flag, kind},
+    pool::{MAX_HINTS, MAX_IMAGES},
+    stack::Plan,
+};
+use profiler_common::{MAX_HEAD, record_kind, sample_flag, x86_64::UserRegisters};
+
+use super::{
+    entries, interpreter,
+    letter::Letter,
+    process::{self, SETTINGS, Visit},
+    signals::Context,
+    system::{self, clock},
+    timers::Timer,
+};
+
+/// What is copied of a large stack until the unwinder has said which parts matter, if the pool has room.
+const UNHINTED_BYTES: u64 = 4 << 20;
+/// The processor sets it in the flags that it saves at a page fault.
+const RESUME_FLAG: u64 = 1 << 16;
+
+/// The sample stands for `periods`.
+#[inline(never)]
+pub fn take(timer: &Timer, periods: u64, context: &Context) {
+    let Some(pool) = Visit::begin() else { return };
+    if pool.is_closed.load(Relaxed) != 0 {
+        return timer.stop();
+    }
+    let Some(mut letter) = Letter::new(&pool, kind::SAMPLE, [periods, 0]) else {
+        pool.lost.fetch_add(periods, Relaxed);
+        return;
+    };
+    let (settings, image) = (SETTINGS.get(), process::IMAGE.load(Relaxed));
+    let takeover =
+        Some(pool.takeovers[image as usize % MAX_IMAGES].get()).filter(|it| it.image == image);
+    let is_in_kernel = settings.times_kernel != 0 && was_in_kernel(timer, context);
+    let is_wanted = match is_in_kernel {
+        true => settings.takes_kernel != 0,
+        false => settings.has_perf == 0 || takeover.is_some(),
+    };
+    let message = letter.message();
+    message.flags = if is_in_kernel { flag::IN_KERNEL } else { 0 };
+    if !is_wanted {
+        message.flags |= flag::ONLY_TIME;
+        return letter.send();
+    }
+    set_registers(&mut message.registers, context);
+    if entries::is_own_code(message.registers.ip, &pool) {
+        message.flags |= sample_flag::NO_USER_STACK;
+        return letter.send();
+    }
+    copy_stack(&mut letter, &pool);
+    if let Some(takeover) = takeover.filter(|it| it.binding.id != 0) {
+        interpreter::add_frames(&mut letter, &pool, &takeover.binding, timer);
+    }
+    // The mappings must be read before they change again, or the process ends.
+    if settings.has_perf == 0 && process::HAS_NEW_MAPPINGS.swap(false, Relaxed) {
+        letter.message().flags |= flag::NEW_MAPPINGS;
+        letter.ask();
+    } else {
+        letter.send();
+    }
+}
+
+/// The instruction for a system call leaves its address and the flags in two registers.
+fn is_after_call(context: &Context) -> bool {
+    let [_, _, _, r11, .., rcx] = context.general;
+    rcx == context.ip && r11 == context.flags
+}
+
+/// Whether the tick at which the timer ran out found the thread in the kernel. Some processors also set the resume
+/// flag in the middle of a string instruction, so that counts only if some tick did.
+fn was_in_kernel(timer: &Timer, context: &Context) -> bool {
+    let user = system::nanos(clock::USER_TICKS);
+    let kernel = system::nanos(clock::ALL_TICKS).wrapping_sub(user);
+    let has_grown = timer.kernel_nanos.swap(kernel, Relaxed) < kernel;
+    is_after_call(context) || (context.flags & RESUME_FLAG != 0 && has_grown)
+}
+
+fn set_registers(to: &mut UserRegisters, context: &Context) {
+    [
+        to.r8, to.r9, to.r10, to.r11, to.r12, to.r13, to.r14, to.r15, to.rdi, to.rsi, to.rbp,
+        to.rbx, to.rdx, to.rax, to.rcx,
+    ] = context.general;
+    (to.sp, to.ip, to.flags) = (context.sp, context.ip, context.flags);
+    (to.cs, to.orig_rax) = (context.segments & 0xffff, u64::MAX);
+    if is_after_call(context) {
+        to.ip = hooked_code_after(context.ip).unwrap_or(context.ip);
+        (to.rcx, to.orig_rax) = (to.ip, 0);
+    }
+}
+
+/// If a stub has just made a system call: where the hooked code would be, had it made it.
+fn hooked_code_after(ip: u64) -> Option<u64> {
+    const LEN: usize = STUB_MARK.len() + 9;
+    let code: [u8; LEN] = system::read_value(ip)?;
+    let distance = i32::from_le_bytes(*code.last_chunk()?);
+    (code.first_chunk().copied().map(u64::from_le_bytes) == Some(u64::from_le_bytes(STUB_MARK)))
+        .then(|| ip.wrapping_add(LEN as u64).wrapping_add_signed(distance.into()))
+}
+
+fn copy_stack(letter: &mut Letter<'_>, pool: &Visit) {
+    let tid = letter.tid;
+    let hint = pool.hints[tid as usize % MAX_HINTS].get();
+    let hint = (hint.tid == tid.into()).then_some(&hint.hint);
+    let unhinted = if letter.has_plenty_of_room() { UNHINTED_BYTES } else { MAX_HEAD };
+    let message = letter.message();
+    let ends = [message.thread_pointer, message.first_stack_end];
+    let plan = Plan::new(message.registers.sp, ends, hint, unhinted);
+    message.arguments[1] = plan.end;
+    message.flags |= if plan.is_partial { sample_flag::PARTIAL_STACK } else { 0 };
+    plan.copy(hint, |start, len| {
+        let mut done = 0;
+        while done < len {
+            let (address, rest) = (start + done, (len - done) as usize);
+            let part = (record_kind::STACK_CHUNK, address);
+            match letter.add(part, [rest.min(1024), rest], |room| system::read(tid, address, room))
+            {
+                Some(0) => break,
+                Some(copied) => done += copied as u64,
+                None => {
+                    letter.message().flags |= sample_flag::STACK_DROPPED;
+                    return true;
+                }
+            }
+        }
+        done > 0
+    });
+}

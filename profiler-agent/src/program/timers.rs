@@ -1,0 +1,113 @@
+//! A timer on each thread's CPU time.
+//!
+//! Its signal must never interrupt a system call. From Linux 5.10 the kernel raises it only on the way back to the
+//! program's code. On older kernels the timer counts only the ticks that find the thread in that code.
+
+use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering::*};
+
+use profiler_agent::SIGNAL;
+use profiler_common::mix;
+
+use super::{
+    process::{self, SETTINGS},
+    system::{self, SECOND, address_of, clock, error, number},
+};
+
+const MAX_THREADS: usize = 1 << 15;
+/// No hook tells of a thread's end, so a new thread looks at this many others for a timer that is no longer needed.
+const LOOKS: u32 = 4;
+
+pub struct Timer {
+    tid: AtomicU32,
+    /// One more than the kernel's ID, or 0.
+    id: AtomicI32,
+    /// What an interpreter's walker remembers of the thread.
+    pub memo: AtomicU64,
+    /// The time that the scheduler's ticks had found it in the kernel, at its last sample.
+    pub kernel_nanos: AtomicU64,
+}
+
+static TIMERS: [Timer; MAX_THREADS] = [const {
+    Timer {
+        tid: AtomicU32::new(0),
+        id: AtomicI32::new(0),
+        memo: AtomicU64::new(0),
+        kernel_nanos: AtomicU64::new(0),
+    }
+}; MAX_THREADS];
+static USED: AtomicU32 = AtomicU32::new(0);
+static NEXT_LOOK: AtomicU32 = AtomicU32::new(0);
+
+fn used() -> &'static [Timer] {
+    TIMERS.get(..USED.load(SeqCst) as usize).unwrap_or(&TIMERS)
+}
+
+/// By the value of its signal.
+pub fn find(value: u64) -> Option<&'static Timer> {
+    TIMERS.get(value.wrapping_sub(address_of(&TIMERS)) as usize / size_of::<Timer>())
+}
+
+impl Timer {
+    pub fn stop(&self) {
+        if let id @ 1.. = self.id.swap(0, SeqCst) {
+            system::plain(number::TIMER_DELETE, [(id - 1) as u64]);
+        }
+    }
+
+    fn take_if_ended(&self, tid: u32) -> bool {
+        let (pid, owner) = (process::PID.load(Relaxed), self.tid.load(Relaxed));
+        let has_ended = owner == tid
+            || system::plain(number::TGKILL, [pid.into(), owner.into(), 0]) == error::ESRCH;
+        has_ended && self.tid.compare_exchange(owner, tid, SeqCst, Relaxed).is_ok()
+    }
+}
+
+fn claim(tid: u32) -> Option<&'static Timer> {
+    let used = used();
+    for _ in 0..LOOKS.min(used.len() as u32) {
+        let timer =
+            used.get((NEXT_LOOK.fetch_add(1, Relaxed) as usize).checked_rem(used.len())?)?;
+        if timer.take_if_ended(tid) {
+            timer.stop();
+            return Some(timer);
+        }
+    }
+    let index = USED.fetch_update(SeqCst, SeqCst, |it| (it < MAX_THREADS as u32).then_some(it + 1));
+    let timer = TIMERS.get(index.ok()? as usize)?;
+    timer.id.store(0, Relaxed);
+    timer.tid.store(tid, SeqCst);
+    Some(timer)
+}
+
+/// For the calling thread.
+#[inline(never)]
+pub fn start() {
+    const TO_THREAD: u64 = 4;
+    let (settings, tid) = (SETTINGS.get(), system::tid());
+    let Some(timer) = (settings.period != 0).then(|| claim(tid)).flatten() else { return };
+    timer.memo.store(0, Relaxed);
+    timer.kernel_nanos.store(0, Relaxed);
+    let clock = if settings.times_kernel != 0 { clock::THREAD } else { clock::USER_TICKS };
+    let event = [address_of(timer), SIGNAL as u64 | TO_THREAD << 32, tid.into(), 0, 0, 0, 0, 0];
+    let mut id = 0_i32;
+    let arguments = [clock as u64, address_of(&event), &raw mut id as u64];
+    // SAFETY: the call fills the ID.
+    if unsafe { system::call(number::TIMER_CREATE, arguments) } == 0 {
+        timer.id.store(id.wrapping_add(1), SeqCst);
+        // Beginning at a random part of a period, a thread's samples stand for its time on average.
+        let random = mix(system::nanos(clock::MONOTONIC), tid.into());
+        let (period, first) =
+            (settings.period, 1 + random.checked_rem(settings.period).unwrap_or(0));
+        let times = [period / SECOND, period % SECOND, first / SECOND, first % SECOND];
+        system::plain(number::TIMER_SETTIME, [id as u64, 0, address_of(&times)]);
+    }
+}
+
+pub fn stop_all() {
+    used().iter().for_each(Timer::stop);
+}
+
+/// A forked child has none.
+pub fn forget_all() {
+    USED.store(0, SeqCst);
+}
