@@ -3,6 +3,7 @@ ENTRY(agent_start)
 SECTIONS {
     . = 0;
     .text : {
+        agent_code = .;
         LONG(agent_code_end) LONG(agent_end) LONG(agent_start)
         LONG(agent_bootstrap) LONG(agent_bootstrap_end - agent_bootstrap)
         *(.text .text.* .rodata .rodata.*)

@@ -83,5 +83,7 @@ pub struct Installed {
     pub stubs: [u64; 2],
     /// Where the threads' counters are, or 0 if the process is not counted.
     pub arena: u64,
+    /// The bytes of one thread's counters, and of the whole arena.
+    pub arena_bytes: [u64; 2],
     pub counted: [counting::Loaded; counting::MAX_LOADED],
 }

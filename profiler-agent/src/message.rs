@@ -43,7 +43,9 @@ pub mod flag {
     pub const ONLY_TIME: u32 = 1 << 30;
     /// The loader has changed the mappings since the last sample.
     pub const NEW_MAPPINGS: u32 = 1 << 29;
-    pub const ALL: u32 = IN_KERNEL | ONLY_TIME | NEW_MAPPINGS;
+    /// The stack is larger than perf events copy, so the agent has taken over the image.
+    pub const TAKES_OVER: u32 = 1 << 28;
+    pub const ALL: u32 = IN_KERNEL | ONLY_TIME | NEW_MAPPINGS | TAKES_OVER;
 }
 
 #[repr(C)]
@@ -61,6 +63,8 @@ pub struct Message {
     pub thread_pointer: u64,
     /// Where the process's first stack ends.
     pub first_stack_end: u64,
+    /// Where the agent's code begins and ends.
+    pub own_code: [u64; 2],
     pub name: [u8; 16],
     pub registers: UserRegisters,
     pub answer: [u64; 2],
@@ -78,4 +82,10 @@ pub struct Part {
     pub len: u32,
     /// Of a piece of the stack.
     pub address: u64,
+}
+
+/// Whether a thread has just come back from a system call, whose instruction leaves its address and the flags in two
+/// registers.
+pub fn is_after_call(registers: &UserRegisters) -> bool {
+    registers.rcx == registers.ip && registers.r11 == registers.flags
 }

@@ -42,7 +42,6 @@ impl Plan {
                 at = (at | (PAGE_SIZE - 1)).wrapping_add(1);
             }
         };
-        piece(self.sp.saturating_sub(RED_ZONE), RED_ZONE + self.head);
         if self.end > self.sp.wrapping_add(self.head) {
             piece(self.end.wrapping_sub(WINDOW), WINDOW);
         }
@@ -51,5 +50,7 @@ impl Plan {
                 piece(StackHint::window_start(*window, self.sp), WINDOW);
             }
         }
+        // It comes last, as its far part is the first that can be done without if room runs out.
+        piece(self.sp.saturating_sub(RED_ZONE), RED_ZONE + self.head);
     }
 }

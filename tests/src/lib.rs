@@ -1,6 +1,7 @@
 //! What the end-to-end tests and the benchmarks share.
 #![expect(clippy::unwrap_used, reason = "a failure here is a failed test, and should panic")]
 
+pub mod alike;
 mod daemon;
 pub mod guest;
 mod isolation;

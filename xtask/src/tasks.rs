@@ -136,7 +136,7 @@ pub fn bench(names: &[String]) -> Result<()> {
     if is_wanted("ranks") {
         setup::packages(&["iproute2", "lammps", "openmpi-bin"])?;
     }
-    if is_wanted("runtimes") || is_wanted("interpreters") || is_wanted("soak") {
+    if ["runtimes", "interpreters", "soak", "suites"].into_iter().any(is_wanted) {
         setup::packages(setup::TEST_PACKAGES)?;
     }
     if is_wanted("page") {

@@ -16,7 +16,11 @@ use profiler_inject::{Client, Obstacle, Remote, Server};
 use profiler_profile::counts::FunctionCounts;
 use profiler_sys::{launch::Launched, proc, threads};
 
-use crate::{install::Installer, plan::Plan, tally::Tally};
+use crate::{
+    install::Installer,
+    plan::Plan,
+    tally::{Tally, arena_bytes, slot_bytes},
+};
 
 /// Collecting one thread's addresses takes about a fiftieth of this.
 const INTERVAL_FOR_EACH_THREAD: Duration = Duration::from_micros(200);
@@ -97,6 +101,7 @@ impl Counter {
     fn install(&mut self, is_new: bool, process: &mut Remote<'_>) -> io::Result<()> {
         if is_new {
             let arguments = [self.tally.arena.id as u64, 0, 0, 0, 0, 0];
+            process.installed.arena_bytes = [slot_bytes(&self.plan), arena_bytes(&self.plan)];
             process.installed.arena = process.call(libc::SYS_shmat, arguments)?;
         }
         for (functions, cause) in self.installer.update(process)? {

@@ -26,11 +26,11 @@ const ARENA_BYTES: u64 = 64 << 20;
 const ARENA_THREADS: Range<u64> = 1024..16384;
 const MAX_PROCESSES: usize = 1 << 16;
 
-fn slot_bytes(plan: &Plan) -> u64 {
+pub fn slot_bytes(plan: &Plan) -> u64 {
     (8 * u64::from(plan.words)).next_multiple_of(PAGE_SIZE)
 }
 
-fn arena_bytes(plan: &Plan) -> u64 {
+pub fn arena_bytes(plan: &Plan) -> u64 {
     slot_bytes(plan)
         * (ARENA_BYTES / slot_bytes(plan)).clamp(ARENA_THREADS.start, ARENA_THREADS.end)
 }

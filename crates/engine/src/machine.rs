@@ -109,6 +109,11 @@ pub fn check_process(pid: u32) -> Result<()> {
     }
 }
 
+/// 0 if its leader is outside this PID namespace.
+pub fn group_of(pid: u32) -> Option<u32> {
+    proc::stat(pid).map(|it| it.pgrp.cast_unsigned())
+}
+
 /// Whether job control has suspended a process.
 pub fn is_suspended(pid: u32) -> bool {
     proc::stat(pid).is_some_and(|it| it.state == 'T')

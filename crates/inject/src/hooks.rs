@@ -1,14 +1,15 @@
 //! Hooks a process's program, C library and dynamic loader.
 
-use std::{fs, io, sync::Arc};
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::MetadataExt,
+    path::Path,
+    sync::Arc,
+};
 
 use profiler_agent::message::hooks;
-use profiler_binary::{
-    elf::Elf,
-    load::Layout,
-    open::{Root, Version},
-};
-use profiler_sys::proc::Region;
+use profiler_binary::{elf::Elf, load::Layout};
 use rustc_hash::FxHashMap;
 
 use crate::{
@@ -22,6 +23,7 @@ const LOADER_HOOK: &str = "_dl_debug_state";
 /// The beginnings of the names of the libraries that make the hooked calls, and of loaders.
 const LIBRARIES: [&str; 6] = ["libc.so", "libc-2.", "libc.musl", "libpthread", "ld-", "ld.so"];
 const MAX_CODE_BYTES: u64 = 256 << 20;
+const MAX_SYMBOL_BYTES: u64 = 16 << 20;
 const MAX_FILES: usize = 4096;
 
 /// What is to be hooked in one file.
@@ -36,7 +38,8 @@ struct Found {
 
 pub struct Hooks {
     is_counting: bool,
-    files: FxHashMap<Version, Arc<Found>>,
+    /// By device, inode and time of change.
+    files: FxHashMap<(u64, u64, i64, i64), Arc<Found>>,
 }
 
 fn find(elf: &Elf<'_>, is_program: bool, is_counting: bool) -> Found {
@@ -45,8 +48,13 @@ fn find(elf: &Elf<'_>, is_program: bool, is_counting: bool) -> Found {
         let code = elf.contents(section, MAX_CODE_BYTES).unwrap_or_default();
         sites.add(section.address, &code, is_counting);
     }
-    let exports = (!is_program).then(|| elf.exports()).flatten();
-    let hook = exports.and_then(|it| it.find([LOADER_HOOK])[0]);
+    let symbols =
+        (is_program && sites.is_runtime).then(|| elf.symbol_table(MAX_SYMBOL_BYTES)).flatten();
+    let symbols = symbols.as_ref().or_else(|| elf.exports().filter(|_| !is_program));
+    let [hook, any_call] = symbols.map_or([None; 2], |it| it.find([LOADER_HOOK, "syscall"]));
+    // A static program has the function too, for libraries that are not hooked.
+    let hook = hook.filter(|_| !is_program);
+    any_call.and_then(|it| sites.add_any_call(it, &elf.at_address(it, 256)?));
     let with_room = |address: u64| {
         let code = elf.at_address(address, 16).filter(|it| is_empty_function(it))?;
         Some((address, code[0]))
@@ -64,14 +72,15 @@ impl Hooks {
         Self { is_counting, files: FxHashMap::default() }
     }
 
-    fn look_at(&mut self, root: &Root, region: &Region, is_program: bool) -> Option<Arc<Found>> {
-        let file = root.open(&region.path).ok()?;
+    fn look_at(&mut self, path: &Path, is_program: bool) -> Option<Arc<Found>> {
+        let status = fs::metadata(path).ok().filter(|it| it.is_file())?;
         if self.files.len() >= MAX_FILES {
             self.files.clear();
         }
-        let found = self.files.entry(file.version).or_insert_with(|| {
+        let key = (status.dev(), status.ino(), status.ctime(), status.ctime_nsec());
+        let found = self.files.entry(key).or_insert_with(|| {
             let read = || {
-                Some(find(&Elf::parse(&file.reader().ok()?).ok()?, is_program, self.is_counting))
+                Some(find(&Elf::parse(&File::open(path).ok()?).ok()?, is_program, self.is_counting))
             };
             Arc::new(read().unwrap_or_default())
         });
@@ -80,8 +89,9 @@ impl Hooks {
 
     /// Hooks what is new. Returns one of [`hooks`].
     pub fn install(&mut self, process: &mut Remote<'_>) -> u64 {
-        let root = Root::of_thread(process.tid()).unwrap_or_default();
-        let program = fs::read_link(format!("/proc/{}/exe", process.tid())).unwrap_or_default();
+        let [root, link] =
+            ["root", "exe"].map(|it| Path::new("/proc").join(format!("{}/{it}", process.tid())));
+        let program = fs::read_link(&link).unwrap_or_default();
         let (mut has_loader, mut is_watched) = (false, false);
         let (mut has_library, mut has_own_runtime) = (false, false);
         for region in process.regions.clone() {
@@ -90,7 +100,12 @@ impl Hooks {
             if !is_library && *region.path != program {
                 continue;
             }
-            let Some(found) = self.look_at(&root, &region, !is_library) else { continue };
+            // The path is as we see it, unless the process has mounts of its own.
+            let inside = root.join(region.path.strip_prefix("/").unwrap_or(&region.path));
+            let paths = if is_library { vec![&*inside, &region.path] } else { vec![&*link] };
+            let Some(found) = paths.into_iter().find_map(|it| self.look_at(it, !is_library)) else {
+                continue;
+            };
             let Some(bias) = found.layout.bias_in(&region) else { continue };
             if hook(process, &found, bias).is_err() {
                 return hooks::IMPOSSIBLE;

@@ -24,8 +24,28 @@ const IDIOMS: [(&[u8], Option<u32>); 3] = [
 #[derive(Debug, PartialEq, Eq)]
 pub struct Site {
     pub address: u64,
-    /// The instructions from there up to the system call, which run as well anywhere else.
+    /// The instructions from there up to the system call, which do not branch.
     pub lead: Vec<u8>,
+}
+
+impl Site {
+    /// The lead, for a place that is `distance` bytes after its own. `None` if that is too far from what it refers to.
+    pub fn lead_moved_by(&self, distance: i64) -> Option<Vec<u8>> {
+        let (mut decoder, mut moved) =
+            (Decoder::new(64, &self.lead, DecoderOptions::NONE), self.lead.clone());
+        while decoder.can_decode() {
+            let instruction = decoder.decode();
+            if instruction.is_ip_rel_memory_operand() {
+                let at = instruction.ip() as usize
+                    + decoder.get_constant_offsets(&instruction).displacement_offset();
+                let field = moved.get_mut(at..)?.first_chunk_mut()?;
+                *field = i32::try_from(i64::from(i32::from_le_bytes(*field)) - distance)
+                    .ok()?
+                    .to_le_bytes();
+            }
+        }
+        Some(moved)
+    }
 }
 
 #[derive(Default)]
@@ -36,6 +56,23 @@ pub struct Sites {
 }
 
 impl Sites {
+    /// For the C library's function `syscall`, whose `code` makes any call by its number.
+    pub fn add_any_call(&mut self, address: u64, code: &[u8]) -> Option<()> {
+        let all = Vec::from_iter(Decoder::new(64, code, DecoderOptions::NONE));
+        let end = all.iter().find(|it| it.mnemonic() == Mnemonic::Syscall)?.ip() as usize;
+        let start = all.iter().map(|it| it.ip() as usize).rfind(|it| it + JUMP_LEN <= end)?;
+        let is_straight = all
+            .iter()
+            .take_while(|it| (it.ip() as usize) < end)
+            .all(|it| it.flow_control() == FlowControl::Next);
+        let is_new =
+            !self.hooked.iter().any(|it| it.address + it.lead.len() as u64 == address + end as u64);
+        (is_straight && is_new).then(|| {
+            self.hooked
+                .push(Site { address: address + start as u64, lead: code[start..end].into() })
+        })
+    }
+
     pub fn add(&mut self, address: u64, code: &[u8], is_counting: bool) {
         for end in memchr::memmem::find_iter(code, SYSTEM_CALL) {
             let mut starts = (end.saturating_sub(MAX_LEAD)..=end.saturating_sub(JUMP_LEN)).rev();
@@ -76,14 +113,14 @@ fn beginning(code: &[u8]) -> Option<(usize, Option<u32>)> {
     }
 }
 
-/// Whether these are whole instructions that leave the number alone, and do not depend on where they are.
+/// Whether these are whole instructions that leave the number alone, and do not branch.
 fn can_move(code: &[u8]) -> bool {
     Decoder::new(64, code, DecoderOptions::NONE).into_iter().all(|it| {
         let sets_number = it.op_count() > 0
             && it.op0_kind() == OpKind::Register
             && [Register::AL, Register::AX, Register::EAX, Register::RAX]
                 .contains(&it.op0_register());
-        it.flow_control() == FlowControl::Next && !it.is_ip_rel_memory_operand() && !sets_number
+        it.flow_control() == FlowControl::Next && !sets_number
     })
 }
 
@@ -135,8 +172,14 @@ mod tests {
         assert_eq!(sites(b"\xb8\x0d\0\0\0\xb9\x0f\x05\0\0"), []);
         // mov eax, 13; jne +0; syscall
         assert_eq!(sites(b"\xb8\x0d\0\0\0\x75\x00\x0f\x05"), []);
-        // mov eax, 13; lea rsi, [rip]; syscall
-        assert_eq!(sites(b"\xb8\x0d\0\0\0\x48\x8d\x35\0\0\0\0\x0f\x05"), []);
+    }
+
+    #[test]
+    fn a_lead_refers_to_the_same_address_where_it_is_moved() {
+        // mov eax, 13; lea rsi, [rip+0x20]
+        let site = Site { address: 0, lead: b"\xb8\x0d\0\0\0\x48\x8d\x35\x20\0\0\0".into() };
+        assert_eq!(site.lead_moved_by(0x18).unwrap(), b"\xb8\x0d\0\0\0\x48\x8d\x35\x08\0\0\0");
+        assert_eq!(site.lead_moved_by(1 << 32), None);
     }
 
     #[test]

@@ -60,7 +60,7 @@ impl Stubs {
         let instruction = address + site.lead.len() as u64;
         let after = instruction + 2;
         self.begin(address)?;
-        self.code.extend(&site.lead);
+        self.code.extend(site.lead_moved_by(self.end().wrapping_sub(address).cast_signed())?);
         self.call(BEFORE_CALL)?;
         // cmp ecx, PLAIN
         self.code.extend([0x83, 0xf9, verdict::PLAIN as u8]);

@@ -89,7 +89,11 @@ pub fn fd_path(fd: &impl AsRawFd) -> PathBuf {
 
 /// A file in memory with these contents.
 pub fn copy_to_memory(mut contents: impl io::Read) -> io::Result<File> {
-    let mut copy = File::from(rustix::fs::memfd_create("copy", rustix::fs::MemfdFlags::CLOEXEC)?);
+    let mut copy = match rustix::fs::memfd_create("copy", rustix::fs::MemfdFlags::CLOEXEC) {
+        // Before Linux 3.17.
+        Err(rustix::io::Errno::NOSYS) => tempfile::tempfile_in("/dev/shm")?,
+        made => File::from(made?),
+    };
     io::copy(&mut contents, &mut copy)?;
     Ok(copy)
 }

@@ -15,9 +15,10 @@ use std::{
 use anyhow::{Context, Result};
 use profiler_engine::{
     launch,
+    machine::group_of,
     signals::{self, Received, SIGCHLD, SIGCONT, SIGINT, SIGSTOP, SIGTERM, SIGXCPU, bit},
 };
-use rustix::process::{DumpableBehavior, Pid, getpgid, getpgrp, getpid, getppid};
+use rustix::process::{DumpableBehavior, Pid, getpid, getppid};
 
 use self::witness::Witness;
 pub use self::witness::run_if_asked;
@@ -134,8 +135,8 @@ impl State {
         }
         self.collect(just_witnessed & signals::ALL);
         // In our place, as the group's leader, the command could not have left the group.
-        let has_left =
-            getpgrp() == getpid() && getpgid(Some(command)).is_ok_and(|it| it != getpgrp());
+        let [own, its] = [getpid(), command].map(|it| group_of(it.as_raw_pid().cast_unsigned()));
+        let has_left = own == Some(std::process::id()) && its != own;
         let mut handled = 0;
         for received in std::mem::take(&mut self.waiting) {
             let (signal, (left, _)) =
@@ -146,7 +147,9 @@ impl State {
                 continue;
             }
             handled |= bit(signal);
-            let was_for_all = *left > 0;
+            // A later signal to stop erases a pending SIGCONT, so the witness may have seen another.
+            let is_owed = signal == SIGCONT && launch::suspension_of(command).is_some();
+            let was_for_all = *left > 0 && !is_owed;
             *left = if is_queued { left.saturating_sub(1) } else { 0 };
             let is_from_command = received.sender == Some(command.as_raw_pid().cast_unsigned());
             match (is_from_command, was_for_all) {

@@ -23,6 +23,8 @@ use super::{
 /// By a hash of the stack pointer: where in a copy a thread was interrupted.
 static INTERRUPTIONS: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; 4096];
 
+static HIGHEST_COUNTERS: AtomicU64 = AtomicU64::new(0);
+
 fn interruption(sp: u64) -> &'static AtomicU64 {
     &INTERRUPTIONS[mix(0, sp) as usize % INTERRUPTIONS.len()]
 }
@@ -40,7 +42,19 @@ pub fn is_on() -> bool {
 pub fn use_counters(answer: u64) {
     const SET_GS: u64 = 0x1001;
     if let Some(offset) = answer.checked_sub(1) {
+        HIGHEST_COUNTERS.fetch_max(offset, Relaxed);
         system::plain(number::ARCH_PRCTL, [SET_GS, arena() + offset]);
+    }
+}
+
+/// Unmaps the part of the arena that no thread of this process has had. Call it once no more are handed out.
+pub fn shrink_arena() {
+    // SAFETY: the pointer is to a static.
+    let [of_thread, all] =
+        unsafe { (&raw const (*INSTALLED.as_ptr()).arena_bytes).read_volatile() };
+    let used = HIGHEST_COUNTERS.load(Relaxed) + of_thread;
+    if is_on() && used < all {
+        system::plain(number::MUNMAP, [arena() + used, all - used]);
     }
 }
 

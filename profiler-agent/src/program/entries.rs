@@ -4,7 +4,7 @@ use core::arch::global_asm;
 
 use profiler_agent::{Image, call, verdict};
 
-use super::{hooks, process, signals};
+use super::{hooks, signals};
 
 /// The registers of a system call, as a stub's call has saved them.
 #[repr(C)]
@@ -50,7 +50,7 @@ macro_rules! label {
 pub(super) use label;
 
 global_asm!(
-    ".hidden agent_stubs",
+    ".hidden agent_code, agent_code_end, agent_stubs",
     ".macro entry name",
     ".globl \\name", ".hidden \\name", "\\name:",
     ".endm",
@@ -125,10 +125,7 @@ global_asm!(
     on_signal = sym signals::on_signal,
 );
 
-/// Whether an instruction is the agent's, or in a stub that lies in the agent's memory.
-pub fn is_own_code(address: u64, pool: &process::Visit) -> bool {
-    // SAFETY: the code begins with an `Image`.
-    let image = unsafe { pool.code.as_ptr().cast::<Image>().read_volatile() };
-    let start = label!("agent_start").wrapping_sub(image.start.into());
-    address.wrapping_sub(start) < image.code_end.into()
+/// The agent's code, with the stubs that lie in its memory.
+pub fn own_code() -> [u64; 2] {
+    [label!("agent_code"), label!("agent_code_end")]
 }

@@ -113,8 +113,9 @@ fn is_other_user(user: u32) -> bool {
 fn lock_memory(call: &Call) -> i64 {
     let lock = || system::plain(call.number, call.arguments);
     match lock() {
-        error::ENOMEM => {
+        error::ENOMEM if Visit::begin().is_some() => {
             leave(reason::LOCKED_MEMORY);
+            counting::shrink_arena();
             lock()
         }
         result => result,

@@ -67,6 +67,7 @@ impl<'a> Letter<'a> {
         (message.pid, message.tid) = (system::pid(), tid);
         message.image = process::IMAGE.load(Relaxed);
         message.first_stack_end = process::FIRST_STACK_END.load(Relaxed);
+        message.own_code = super::entries::own_code();
         message.time = system::nanos(clock::MONOTONIC);
         message.thread_pointer = system::thread_pointer();
         system::thread_name(&mut message.name);

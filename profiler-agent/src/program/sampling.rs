@@ -4,14 +4,14 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use profiler_agent::{
     STUB_MARK,
-    message::{flag, kind},
-    pool::{MAX_HINTS, MAX_IMAGES},
+    message::{Message, flag, is_after_call, kind},
+    pool::{MAX_HINTS, MAX_IMAGES, Takeover},
     stack::Plan,
 };
-use profiler_common::{MAX_HEAD, record_kind, sample_flag, x86_64::UserRegisters};
+use profiler_common::{SMALL_STACK, record_kind, sample_flag, x86_64::UserRegisters};
 
 use super::{
-    entries, interpreter,
+    interpreter,
     letter::Letter,
     process::{self, SETTINGS, Visit},
     signals::Context,
@@ -21,6 +21,9 @@ use super::{
 
 /// What is copied of a large stack until the unwinder has said which parts matter, if the pool has room.
 const UNHINTED_BYTES: u64 = 4 << 20;
+/// A perf event copies a little more than this.
+const PERF_STACK_BYTES: u64 = 63 << 10;
+const MAX_STACK_BYTES: u64 = 1 << 32;
 /// The processor sets it in the flags that it saves at a page fault.
 const RESUME_FLAG: u64 = 1 << 16;
 
@@ -38,19 +41,30 @@ pub fn take(timer: &Timer, periods: u64, context: &Context) {
     let (settings, image) = (SETTINGS.get(), process::IMAGE.load(Relaxed));
     let takeover =
         Some(pool.takeovers[image as usize % MAX_IMAGES].get()).filter(|it| it.image == image);
-    let is_in_kernel = settings.times_kernel != 0 && was_in_kernel(timer, context);
+    let message = letter.message();
+    set_registers(&mut message.registers, context);
+    let is_in_kernel = settings.times_kernel != 0 && was_in_kernel(timer, &message.registers);
     let is_wanted = match is_in_kernel {
         true => settings.takes_kernel != 0,
         false => settings.has_perf == 0 || takeover.is_some(),
     };
-    let message = letter.message();
     message.flags = if is_in_kernel { flag::IN_KERNEL } else { 0 };
-    if !is_wanted {
+    if settings.has_perf != 0 && takeover.is_none() && has_large_stack(message, context.sp) {
+        pool.takeovers[image as usize % MAX_IMAGES].set(Takeover { image, ..Takeover::default() });
+        // Perf events have this moment, and the recorder must know from when they no longer count.
+        message.flags |= flag::TAKES_OVER | flag::ONLY_TIME;
+        letter.ask();
+        return;
+    } else if !is_wanted {
         message.flags |= flag::ONLY_TIME;
         return letter.send();
     }
-    set_registers(&mut message.registers, context);
-    if entries::is_own_code(message.registers.ip, &pool) {
+    if is_after_call(&message.registers) {
+        let registers = &mut message.registers;
+        registers.ip = hooked_code_after(registers.ip).unwrap_or(registers.ip);
+        (registers.rcx, registers.orig_rax) = (registers.ip, 0);
+    }
+    if (message.own_code[0]..message.own_code[1]).contains(&message.registers.ip) {
         message.flags |= sample_flag::NO_USER_STACK;
         return letter.send();
     }
@@ -67,19 +81,23 @@ pub fn take(timer: &Timer, periods: u64, context: &Context) {
     }
 }
 
-/// The instruction for a system call leaves its address and the flags in two registers.
-fn is_after_call(context: &Context) -> bool {
-    let [_, _, _, r11, .., rcx] = context.general;
-    rcx == context.ip && r11 == context.flags
+fn has_large_stack(message: &Message, sp: u64) -> bool {
+    let is_large = |end: u64| (PERF_STACK_BYTES..MAX_STACK_BYTES).contains(&end.wrapping_sub(sp));
+    // Go's threads have no control block at the end of their stack. One begins with its own address.
+    let block = message.thread_pointer;
+    match block.wrapping_sub(sp) < message.first_stack_end.wrapping_sub(sp) {
+        true => is_large(block) && system::read_value(block) == Some(block),
+        false => is_large(message.first_stack_end),
+    }
 }
 
 /// Whether the tick at which the timer ran out found the thread in the kernel. Some processors also set the resume
 /// flag in the middle of a string instruction, so that counts only if some tick did.
-fn was_in_kernel(timer: &Timer, context: &Context) -> bool {
+fn was_in_kernel(timer: &Timer, registers: &UserRegisters) -> bool {
     let user = system::nanos(clock::USER_TICKS);
     let kernel = system::nanos(clock::ALL_TICKS).wrapping_sub(user);
     let has_grown = timer.kernel_nanos.swap(kernel, Relaxed) < kernel;
-    is_after_call(context) || (context.flags & RESUME_FLAG != 0 && has_grown)
+    is_after_call(registers) || (registers.flags & RESUME_FLAG != 0 && has_grown)
 }
 
 fn set_registers(to: &mut UserRegisters, context: &Context) {
@@ -89,10 +107,6 @@ fn set_registers(to: &mut UserRegisters, context: &Context) {
     ] = context.general;
     (to.sp, to.ip, to.flags) = (context.sp, context.ip, context.flags);
     (to.cs, to.orig_rax) = (context.segments & 0xffff, u64::MAX);
-    if is_after_call(context) {
-        to.ip = hooked_code_after(context.ip).unwrap_or(context.ip);
-        (to.rcx, to.orig_rax) = (to.ip, 0);
-    }
 }
 
 /// If a stub has just made a system call: where the hooked code would be, had it made it.
@@ -108,7 +122,7 @@ fn copy_stack(letter: &mut Letter<'_>, pool: &Visit) {
     let tid = letter.tid;
     let hint = pool.hints[tid as usize % MAX_HINTS].get();
     let hint = (hint.tid == tid.into()).then_some(&hint.hint);
-    let unhinted = if letter.has_plenty_of_room() { UNHINTED_BYTES } else { MAX_HEAD };
+    let unhinted = if letter.has_plenty_of_room() { UNHINTED_BYTES } else { SMALL_STACK };
     let message = letter.message();
     let ends = [message.thread_pointer, message.first_stack_end];
     let plan = Plan::new(message.registers.sp, ends, hint, unhinted);

@@ -3,7 +3,7 @@
 //! The agent *owns* its timers' signal and, in a process that is counted, `SIGTRAP`: its handler stays whatever the
 //! program sets. In such a process it also stands before each of the program's own handlers.
 
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable};
 use profiler_agent::{EXEC_FAILED, SIGNAL, pool::Shared};
@@ -65,6 +65,9 @@ pub struct Context {
 }
 
 static HAS_TAKEN_OVER: AtomicBool = AtomicBool::new(false);
+/// The signals for which the program has a handler. They wait while the agent's runs. The others must not: a signal
+/// that is blocked is never dropped as ignored, and so would wake another thread from its system call.
+static HANDLED: AtomicU64 = AtomicU64::new(0);
 static ACTIONS: [Shared<Action>; 64] = [const { Shared::new(NO_ACTION) }; 64];
 
 fn program_action(signal: u64) -> &'static Shared<Action> {
@@ -92,7 +95,7 @@ fn own_action() -> Action {
         handler: handler(),
         flags: flag::INFO | flag::RESTORER | flag::ON_STACK | flag::RESTART,
         restorer: label!("agent_signal_return"),
-        mask: u64::MAX,
+        mask: HANDLED.load(Relaxed),
     }
 }
 
@@ -124,17 +127,32 @@ pub fn hand_on_ignored(is_before: bool) {
     }
 }
 
+fn note_handler(signal: u64, is_handled: bool) {
+    let before = match is_handled {
+        true => HANDLED.fetch_or(bit(signal), Relaxed),
+        false => HANDLED.fetch_and(!bit(signal), Relaxed),
+    };
+    if (before & bit(signal) != 0) != is_handled {
+        owned().for_each(|it| _ = exchange(it, Some(&own_action())));
+    }
+}
+
 /// Makes an `rt_sigaction` that concerns the agent, and returns its result.
 #[inline(never)]
 pub fn set_action(call: &Call) -> Option<i64> {
     let [signal, new, old, size, ..] = call.arguments;
     let signal = u64::from(signal as u32);
-    if size != 8 || !(is_owned(signal) || counting::is_on()) {
+    let is_kept = is_owned(signal) || counting::is_on();
+    if size != 8 || !(is_kept || new != 0) {
         return None;
     }
     // A child of `vfork` has actions of its own, and no memory to keep them in.
     let visit = Visit::begin();
     if visit.is_some() && !process::is_own() {
+        return None;
+    }
+    let is_watched = visit.is_some() && !is_owned(signal) && new != 0;
+    if !is_kept && !is_watched {
         return None;
     }
     let wanted = match (new, visit) {
@@ -143,6 +161,12 @@ pub fn set_action(call: &Call) -> Option<i64> {
         // SAFETY: no system call may check it, and the C library passes a structure of its own.
         (_, None) => Some(unsafe { (new as *const Action).read_unaligned() }),
     };
+    if let Some(wanted) = wanted.filter(|_| is_watched) {
+        note_handler(signal, wanted.handler > IGNORE);
+    }
+    if !is_kept {
+        return None;
+    }
     let (kept, remembered) = (program_action(signal), program_action(signal).get());
     let action = wanted.filter(|_| !is_owned(signal)).map(|it| match it.handler {
         DEFAULT | IGNORE => it,

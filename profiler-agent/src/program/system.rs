@@ -6,6 +6,7 @@ pub const SIGTRAP: u64 = 5;
 pub const SECOND: u64 = 1_000_000_000;
 
 pub mod number {
+    pub const MUNMAP: u64 = 11;
     pub const SIGACTION: u64 = 13;
     pub const SIGPROCMASK: u64 = 14;
     pub const ACCESS: u64 = 21;

@@ -33,6 +33,7 @@ mod sampling;
 mod service;
 mod stacks;
 mod tracing;
+mod unharmed;
 mod without_ebpf;
 
 /// The path to the larger part of `split.c`.

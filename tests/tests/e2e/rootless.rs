@@ -1,10 +1,10 @@
 //! Recording one's own processes with no root and no daemon.
 
+pub use profiler_tests::alike::USER;
 use profiler_tests::{Run, Scratch, built, children_cpu_seconds, eventually, row};
 
 use crate::{BUILD_SPLIT, SPLIT_PATH, e2e, events, number};
 
-pub const USER: &str = "setpriv --reuid 4001 --regid 4001 --clear-groups";
 const RECORD: &str = "./profctl record --frequency 499 --output out.pb";
 
 pub fn prepare(scratch: &Scratch) {

@@ -1,4 +1,4 @@
-//! Sampling by ptrace: where perf events are forbidden, and for what they cannot see.
+//! Sampling from within a command: where perf events are forbidden, and for what they cannot see.
 
 use std::os::unix::process::CommandExt;
 
@@ -55,13 +55,13 @@ fn system_calls_signals_and_job_control_are_as_they_were() {
             let options =
                 format!("--source trace --frequency 997 --event {events} --output out.pb");
             scratch.run(&format!("{USER} ./profctl record {options} -- ./calls"));
-            scratch.stacks("--input out.pb").assert_has("[kernel]", 30.0);
+            scratch.stacks("--input out.pb").assert_has("main;*;[kernel]", 30.0);
         }
     });
 }
 
 #[test]
-fn a_handler_of_ctrl_z_runs_before_the_tracer_stops() {
+fn a_handler_of_ctrl_z_runs_before_the_recorder_stops() {
     e2e(|scratch| {
         scratch.write(
             "job.sh",
@@ -114,14 +114,13 @@ fn large_frames_are_whole() {
             scratch.run(&format!(
                 "gcc -O2 -g -fomit-frame-pointer -DKB={kilobytes} $W/cluster/frames.c -o frames"
             ));
-            // With perf events, the first samples show that the process needs the tracer.
-            for (source, percent) in [("perf", 75.0), ("trace", 97.0)] {
+            for source in ["perf", "trace"] {
                 record(
                     scratch,
                     &format!("--source {source}"),
                     &format!("env WORK_SECONDS=1.5 ./frames {argument}"),
                 )
-                .assert_path(&format!("{root};outer;big_frame;leaf"), percent);
+                .assert_path(&format!("{root};outer;big_frame;leaf"), 97.0);
             }
         }
     });
@@ -129,7 +128,6 @@ fn large_frames_are_whole() {
 
 #[test]
 fn python_has_its_frames() {
-    // A forked worker has only native frames until the tracer takes it over, which on a fast machine is half its life.
     e2e_alone(|scratch| {
         prepare(scratch);
         scratch.run("cp $W/python/cases.py .");
@@ -139,8 +137,7 @@ fn python_has_its_frames() {
             ("trace", "deep", "descend;descend;split;repeat;Solver.step;Solver.major"),
         ] {
             let command = format!("env WORK_SECONDS=1.5 /usr/bin/python3 cases.py {case}");
-            let least = if case == "forked" { 10.0 } else { 35.0 };
-            record(scratch, &format!("--source {source}"), &command).assert_path(path, least);
+            record(scratch, &format!("--source {source}"), &command).assert_path(path, 35.0);
         }
         // Each keeps its frames in its own way. A user cannot reach the tools' folder.
         for version in ["3.10", "3.12", "3.13", "3.14"] {
@@ -173,5 +170,71 @@ fn time_in_the_kernel_is_one_row() {
             let top = scratch.json("top --input out.pb");
             assert!((number(&row(&top, "[kernel]")["self"]) - truth).abs() < 0.06, "{truth} {top}");
         }
+    });
+}
+
+#[test]
+fn time_in_the_kernel_has_its_caller() {
+    e2e(|scratch| {
+        prepare(scratch);
+        scratch.run("gcc -O2 -g $W/unharmed/kernel.c -o kernel");
+        for source in ["perf", "trace"] {
+            let record = format!("./profctl record --source {source} --output out.pb");
+            let truth = scratch.run(&format!("{USER} {record} -- env WORK_SECONDS=4 ./kernel"));
+            let top = scratch.json("top --input out.pb");
+            for (function, seconds) in truth.lines().filter_map(|it| it.split_once(' ')) {
+                let (found, seconds) =
+                    (number(&row(&top, function)["total"]), seconds.parse::<f64>().unwrap());
+                // Five standard deviations of a count of samples at 199 Hz.
+                assert!(
+                    (found - seconds).abs() < 5.0 * (seconds / 199.0).sqrt(),
+                    "{source}: {truth}{top}"
+                );
+            }
+            let stacks = scratch.stacks("--input out.pb");
+            for function in ["one_long_call", "page_faults"] {
+                stacks
+                    .only(|frames| frames.iter().any(|it| it == function))
+                    .assert_has("[kernel]", 50.0);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_sleep_has_its_callers_where_they_need_the_frame_pointer() {
+    e2e(|scratch| {
+        prepare(scratch);
+        scratch.write(
+            "nap.c",
+            "#include <poll.h>
+             void nap(void) { char room[500] = {0}; poll(0, 0, 1000 + *room); }
+             int main(void) { nap(); }",
+        );
+        scratch.run("gcc -O0 -g nap.c -o nap");
+        scratch.run(&format!("{USER} ./profctl record --event off-cpu --output out.pb -- ./nap"));
+        scratch.stacks("--input out.pb --event off-cpu").assert_path("_start;*;main;nap", 95.0);
+    });
+}
+
+/// Linux 3.10 has no system call after number 313, and may raise a CPU timer's signal in the middle of a call.
+#[test]
+fn it_works_with_what_an_old_kernel_has() {
+    e2e(|scratch| {
+        prepare(scratch);
+        scratch.run(
+            "gcc -O2 -DLAST=313 $W/cluster/forbid.c -o old; gcc -O2 -g $W/cluster/calls.c -o calls
+             gcc -O2 -g -DKB=4096 $W/cluster/frames.c -o frames; cp $W/python/cases.py .
+             echo 3.10.0-1160.el7.x86_64 > release; mount --bind release /proc/sys/kernel/osrelease",
+        );
+        let record = |command: &str| {
+            scratch.run(&format!("{USER} ./old ./profctl record --output out.pb -- {command}"));
+            scratch.stacks("--input out.pb")
+        };
+        record("sh -c './split; true'").assert_whole(99.0).assert_path(SPLIT_PATH, 50.0);
+        record("./frames thread").assert_path("start_thread;outer;big_frame;leaf", 90.0);
+        record("/usr/bin/python3 cases.py split")
+            .assert_path("split;repeat;Solver.step;Solver.major", 35.0);
+        record("./calls").assert_has("[kernel]", 30.0).assert_lacks("main;*;[kernel]");
     });
 }

@@ -9,6 +9,8 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
+use profiler_agent::message::is_after_call;
+use profiler_common::UserRegisters;
 use profiler_settings::Event;
 use profiler_sys::{self as sys, SECOND};
 use rustc_hash::FxHashMap;
@@ -38,6 +40,22 @@ struct Thread {
     born: u64,
 }
 
+/// Which of a process's perf samples its agent makes unnecessary.
+pub struct Agent {
+    /// Its own code, whose time is not the program's.
+    pub code: Range<u64>,
+    /// An interrupt that waited for a system call to end finds the thread just after that. The agent counts such time as
+    /// the kernel's.
+    pub takes_calls: bool,
+}
+
+impl Agent {
+    fn covers(&self, registers: &UserRegisters) -> bool {
+        let registers = profiler_common::from_words(profiler_common::words_of(registers));
+        (self.takes_calls && is_after_call(&registers)) || self.code.contains(&registers.ip)
+    }
+}
+
 #[derive(Default)]
 struct State {
     samples: VecDeque<RawSample>,
@@ -51,6 +69,7 @@ struct State {
     new_processes: Vec<(u32, Option<u32>)>,
     /// By process: when its agent samples it in place of perf events.
     taken_over: FxHashMap<u32, Range<u64>>,
+    agents: FxHashMap<u32, Agent>,
     /// Set if the samples are of any user's processes.
     owners: Option<Owners>,
     rung: u64,
@@ -88,6 +107,11 @@ impl State {
             (Some(owners), Change::Lost { .. }) => owners.doubt_all(),
             _ => {}
         }
+        if let Change::Exit { pid, tid } = event.change
+            && pid == tid
+        {
+            self.agents.remove(&pid);
+        }
         let has_room = self.new_processes.len() < MAX_THREADS && self.owners.is_none();
         match event.change {
             Change::Fork { pid, tid, parent_pid, parent_tid } => {
@@ -107,6 +131,7 @@ impl State {
                 self.threads.entry(pid).or_default().name = name;
                 self.new_processes.extend(has_room.then_some((pid, None)));
                 self.set_taken_over(pid, false, event.time);
+                self.agents.remove(&pid);
             }
             Change::Rename { tid, name } => self.threads.entry(tid).or_default().name = name,
             // A process goes by its first thread, which may exit before the others.
@@ -220,7 +245,9 @@ impl Queue {
             while let Some(event) = events.next_if(|event| event.time <= header.time) {
                 state.follow(event);
             }
-            if !state.is_taken_over(header.pid, header.time)
+            let is_covered = state.is_taken_over(header.pid, header.time)
+                || state.agents.get(&header.pid).is_some_and(|it| it.covers(&header.registers));
+            if !is_covered
                 || header.event != Event::CPU.index().into()
                 || !sample.kernel_frames.is_empty()
             {
@@ -275,6 +302,17 @@ impl Queue {
     /// Its forks inherit that, and an `exec` ends it.
     pub fn set_taken_over(&self, pid: u32, is_taken_over: bool) {
         self.lock().set_taken_over(pid, is_taken_over, sys::monotonic_nanos());
+    }
+
+    pub fn set_agent(&self, pid: u32, agent: Option<Agent>) {
+        let agents = &mut self.lock().agents;
+        if agents.len() >= MAX_THREADS {
+            agents.clear();
+        }
+        match agent {
+            Some(agent) => agents.insert(pid, agent),
+            None => agents.remove(&pid),
+        };
     }
 
     pub fn is_taken_over(&self, pid: u32) -> bool {

@@ -1,13 +1,16 @@
-//! Recording a job: what the tracer costs, what is lost among many processes, and reading a file from each rank.
+//! Recording a job: what it costs without root, whether it disturbs, what is lost among many processes, and reading a file from each rank.
 
 use profiler_formats::pprof;
 use profiler_profile::{key, symbols::NamedProfile};
-use profiler_tests::{Scratch, built};
+use profiler_tests::{
+    Scratch,
+    alike::{USER, compare},
+    built,
+};
 
 use crate::{import::measure, report, report_spread, work::cpus};
 
-const USER: &str = "setpriv --reuid 4001 --regid 4001 --clear-groups";
-const PAIRS: usize = 21;
+const PAIRS: usize = 41;
 const RANKS: u32 = 1000;
 
 fn prepare() -> Scratch {
@@ -22,22 +25,22 @@ pub fn tracer() {
     let scratch = prepare();
     let python =
         "/usr/bin/python3 -c 'def f(n): return n if n < 2 else f(n - 1) + f(n - 2)\nf(34)'";
-    for (what, work, copies) in [
-        ("C on one CPU", "./fixed 2000", 1),
-        ("C on each", "./fixed 2000", cpus()),
-        ("Python", python, 1),
+    let starts = "for run in $(seq 300); do /bin/true; done";
+    for (what, work, source, aim) in [
+        ("C", "./fixed 1000", "trace", Some(1.0)),
+        ("C", "./fixed 1000", "perf", Some(1.0)),
+        ("Python", python, "trace", Some(1.0)),
+        ("300 empty programs", starts, "trace", None),
     ] {
-        let work = format!("{work} & ").repeat(copies);
+        let work = format!("{work} & ").repeat(cpus());
         scratch.write(
             "work.sh",
             format!("began=$(date +%s%N); {work} wait; echo $(($(date +%s%N) - began))"),
         );
         let time = |is_traced: bool| {
-            let recorder = if is_traced {
-                "./profctl record --source trace --frequency 99 --output own.pb --"
-            } else {
-                ""
-            };
+            let recorder =
+                format!("./profctl record --source {source} --frequency 99 --output own.pb --");
+            let recorder = if is_traced { &recorder } else { "" };
             scratch.run(&format!("{USER} {recorder} sh work.sh")).trim().parse::<f64>().unwrap()
         };
         let pair = |pair: usize| {
@@ -46,10 +49,29 @@ pub fn tracer() {
             100.0 * (if is_first { ratio } else { ratio.recip() } - 1.0)
         };
         report_spread(
-            &format!("slowdown by the tracer at 99 Hz, {what}"),
+            &format!("slowdown by --source {source} at 99 Hz, {what} on each CPU"),
             (0..PAIRS).map(pair).collect(),
             "%",
-            Some(3.0),
+            aim,
+        );
+    }
+}
+
+/// Whole suites of CPython's tests, plainly and in each way of recording.
+pub fn suites() {
+    let scratch = prepare();
+    scratch.run("cp $W/unharmed/suite.py .");
+    for name in ["signal", "subprocess", "threading", "socket", "asyncio"] {
+        let cache = scratch.path("roofs").display().to_string();
+        let (plain, differences) =
+            compare(&scratch, &format!("/usr/bin/python3 suite.py test_{name}"), &cache);
+        differences.iter().for_each(|it| eprintln!("{it}"));
+        let tests = plain.0.lines().last().unwrap();
+        report(
+            &format!("ways in which test_{name} differs, of {tests}"),
+            differences.len() as f64,
+            "",
+            Some(0.0),
         );
     }
 }

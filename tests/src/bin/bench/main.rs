@@ -43,6 +43,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("kills", kills::run),
     ("flips", flips::run),
     ("tracer", cluster::tracer),
+    ("suites", cluster::suites),
     ("crowd", cluster::crowd),
     ("ranks", cluster::folder),
     ("page", page::run),

@@ -46,7 +46,7 @@ impl Agents {
             has_perf: perf.is_some().into(),
             ..Settings::default()
         };
-        let session = Session::new(options, perf.is_some(), queue, accounts);
+        let session = Session::new(options, &settings, queue, accounts);
         let server = Server::start(settings, session)?;
         Ok(Self { server, has_perf: perf.is_some(), walkers: Default::default() })
     }

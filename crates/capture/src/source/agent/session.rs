@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bytemuck::Zeroable;
 use profiler_agent::{
     message::{Message, Part, flag},
-    pool::Pool,
+    pool::{Pool, Settings},
 };
 use profiler_common::{Sample, interpreter::Binding, record_kind, sample_flag, walker::Walker};
 use profiler_inject::Client;
@@ -14,7 +14,11 @@ use profiler_sys::{self as sys, SECOND, bytes::read};
 use rustc_hash::FxHashMap;
 
 use super::{
-    super::{Options, accounts::Accounts, queue::Queue},
+    super::{
+        Options,
+        accounts::Accounts,
+        queue::{Agent, Queue},
+    },
     mappings::Mappings,
     pace::Pace,
     sleeps::{Sleeps, State, Thread},
@@ -46,6 +50,7 @@ pub struct Session {
     accounts: Option<Accounts>,
     /// If set, perf events report processes and their mappings.
     has_perf: bool,
+    times_kernel: bool,
     period: u64,
     samples_sleeps: bool,
     threads: FxHashMap<u32, Thread>,
@@ -69,7 +74,7 @@ fn parts_of(mut bytes: &[u8]) -> impl Iterator<Item = (Part, &[u8])> {
 impl Session {
     pub fn new(
         options: &Options,
-        has_perf: bool,
+        settings: &Settings,
         queue: Arc<Queue>,
         accounts: Option<Accounts>,
     ) -> Self {
@@ -81,7 +86,8 @@ impl Session {
         Self {
             queue,
             accounts,
-            has_perf,
+            has_perf: settings.has_perf != 0,
+            times_kernel: settings.times_kernel != 0,
             period,
             samples_sleeps,
             threads,
@@ -241,6 +247,19 @@ impl Client for Session {
             accounts.pay(pid, count, is_in_kernel);
         }
         self.threads.entry(tid).and_modify(|it| it.stack_ends[0] = message.thread_pointer);
+        if self.has_perf {
+            let [start, end] = message.own_code;
+            self.queue.set_agent(
+                pid,
+                Some(Agent {
+                    code: start..end,
+                    takes_calls: self.accounts.is_some() && self.times_kernel,
+                }),
+            );
+        }
+        if flags & flag::TAKES_OVER != 0 {
+            self.take_over(pid, None);
+        }
         if flags & flag::ONLY_TIME != 0 {
             return;
         }
@@ -279,6 +298,7 @@ impl Client for Session {
 
     fn left(&mut self, message: &Message) {
         self.queue.set_taken_over(message.pid, false);
+        self.queue.set_agent(message.pid, None);
         self.processes.entry(message.pid).and_modify(|it| it.image = 0);
     }
 

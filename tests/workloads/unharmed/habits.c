@@ -1,0 +1,183 @@
+/* What programs do that a sampler inside them must bear: habits CASE. Each prints what any disturbance would change. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "../work.h"
+
+static NOINLINE void work(int chunks) { SPIN((unsigned long)chunks * CHUNK); }
+
+static void print_status(const char *key) {
+    char line[256];
+    FILE *status = fopen("/proc/thread-self/status", "r");
+    while (fgets(line, sizeof line, status))
+        if (!strncmp(line, key, strlen(key))) fputs(line, stdout);
+    fclose(status);
+}
+
+static int ends[2];
+static atomic_int is_done, short_writes, interruptions;
+static char block[1 << 20];
+
+static void *write_blocks(void *unused) {
+    while (!is_done) short_writes += write(ends[1], block, sizeof block) != sizeof block;
+    close(ends[1]);
+    return unused;
+}
+
+static void *read_slowly(void *unused) {
+    static char part[1 << 16];
+    while (read(ends[0], part, sizeof part) > 0) usleep(50);
+    return unused;
+}
+
+static void *wait_for_nothing(void *unused) {
+    struct epoll_event event;
+    for (int set = epoll_create1(0); !is_done;) interruptions += epoll_wait(set, &event, 1, 100) < 0;
+    return unused;
+}
+
+/* Signals that are ignored come while threads are in calls that any signal would cut short. */
+static void calls(void) {
+    void *(*bodies[])(void *) = {write_blocks, read_slowly, wait_for_nothing, wait_for_nothing};
+    pthread_t threads[4];
+    if (pipe2(ends, O_CLOEXEC)) exit(2);
+    for (int i = 0; i < 4; i++) pthread_create(&threads[i], NULL, bodies[i], NULL);
+    for (int round = 0; round < 100; round++) {
+        for (int i = 0; i < 4; i++)
+            if (!fork()) kill(getppid(), SIGWINCH), usleep(1000), _exit(0);
+        work(2);
+        while (wait(NULL) > 0) {}
+    }
+    is_done = 1;
+    for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
+    printf("%d short writes, %d interruptions\n", short_writes, interruptions);
+}
+
+static volatile sig_atomic_t ticks;
+static void tick(int unused) { ticks++; }
+
+static void *change_groups(void *unused) {
+    work(100);
+    /* The C library tells the other threads by the sampler's own signal. */
+    printf("setgid %d\n", setgid(getgid()));
+    return unused;
+}
+
+/* It profiles itself, takes every signal that it can, and then blocks them all. */
+static void signals(void) {
+    for (int number = 1; number <= SIGRTMAX; number++)
+        if (number != SIGSEGV && number != SIGTRAP) signal(number, tick);
+    work(200);
+    printf("%d unasked\n", ticks);
+    setitimer(ITIMER_PROF, &(struct itimerval){{0, 5000}, {0, 5000}}, NULL);
+    while (ticks < 20) work(1);
+    setitimer(ITIMER_PROF, &(struct itimerval){0}, NULL);
+    pthread_t thread;
+    pthread_create(&thread, NULL, change_groups, NULL);
+    pthread_join(thread, NULL);
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    work(200);
+    printf("%d pending\n", sigtimedwait(&all, NULL, &(struct timespec){0}));
+}
+
+/* It finds no descriptor, variable, thread or tracer of ours, and closes everything. */
+static void alone(void) {
+    for (int fd = 3; fd < 1024; fd++)
+        if (!close(fd)) printf("%d was open\n", fd);
+    work(300);
+    printf("next descriptor %d, preloaded %d\n", dup(0), getenv("LD_PRELOAD") || getenv("LD_AUDIT"));
+    print_status("Threads");
+    print_status("TracerPid");
+}
+
+/* From here on, any call but read, write, exit and sigreturn kills it. */
+static void seccomp(void) {
+    work(200);
+    if (!fork()) {
+        work(20);
+        prctl(PR_SET_SECCOMP, 1);
+        work(200);
+        syscall(SYS_exit, write(1, "confined\n", 9) != 9);
+    }
+    int status;
+    wait(&status);
+    printf("status %d\n", status);
+}
+
+static void run(char *const *arguments, char *const *environment) {
+    pid_t child;
+    int status = -1, error = posix_spawn(&child, arguments[0], NULL, NULL, arguments, environment);
+    if (!error) waitpid(child, &status, 0);
+    printf("%s: error %d, status %d\n", arguments[0], error, status);
+}
+
+/* Programs that do not start, one with no environment, and one under a debugger. */
+static void programs(void) {
+    char *none[] = {NULL};
+    work(200);
+    run((char *[]){"/usr/bin/env", NULL}, none);
+    run((char *[]){"/nowhere", NULL}, none);
+    run((char *[]){"/tmp", NULL}, none);
+    printf("%d\n", execv("/tmp", (char *[]){"tmp", NULL}) < 0 ? errno : 0);
+    print_status("TracerPid");
+    pid_t child = fork();
+    if (!child) {
+        if (!ptrace(PTRACE_TRACEME, 0, 0, 0)) execl("/bin/true", "true", NULL);
+        _exit(9);
+    }
+    int status;
+    while (waitpid(child, &status, 0) > 0 && WIFSTOPPED(status)) ptrace(PTRACE_CONT, child, 0, 0);
+    printf("debugged %d\n", status);
+}
+
+/* It fits into the usual limit of locked memory. */
+static void locked(void) {
+    work(200);
+    printf("mlockall %d\n", mlockall(MCL_CURRENT));
+    work(50);
+}
+
+static void *nothing(void *unused) { return unused; }
+
+/* Timers count against the limit of pending signals, and must not pile up. */
+static void churn(void) {
+    work(200);
+    for (int round = 0; round < 3000; round++) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, nothing, NULL);
+        pthread_join(thread, NULL);
+    }
+    char line[256];
+    int timers = 0;
+    for (FILE *list = fopen("/proc/self/timers", "r"); list && fgets(line, sizeof line, list);) timers += !strncmp(line, "ID", 2);
+    printf("many timers %d\n", timers > 100);
+}
+
+int main(int count, char **arguments) {
+    struct { const char *name; void (*run)(void); } cases[] = {
+        {"calls", calls}, {"signals", signals}, {"alone", alone}, {"seccomp", seccomp},
+        {"programs", programs}, {"locked", locked}, {"churn", churn},
+    };
+    setvbuf(stdout, NULL, _IONBF, 0);
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        if (!strcmp(arguments[1], cases[i].name)) return cases[i].run(), 0;
+    return 2;
+}
