@@ -7,7 +7,9 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use profiler_api::{DEFAULT_SOCKET, cli::Arguments};
-use profiler_settings::{Event, Frequency, Percent, Retention, RuleSet, Rules, Symbols, Variables};
+use profiler_settings::{
+    CpuBudget, Event, Frequency, Retention, RuleSet, Rules, Symbols, Variables,
+};
 use serde::Deserialize;
 
 use crate::{push, server::Http};
@@ -22,7 +24,7 @@ pub struct Config {
     pub frequency: Frequency,
     #[serde(deserialize_with = "some_events")]
     pub events: Vec<Event>,
-    pub cpu_budget: Percent,
+    pub cpu_budget: CpuBudget,
     pub socket: PathBuf,
     pub data_dir: PathBuf,
     /// Its members see everything, as root does.
@@ -49,7 +51,7 @@ impl Default for Config {
         Self {
             frequency: Frequency(49),
             events: vec![Event::CPU, Event::RESIDENT, Event::OOM_KILLS],
-            cpu_budget: Percent(1.0),
+            cpu_budget: CpuBudget::Auto,
             socket: DEFAULT_SOCKET.into(),
             data_dir: "/var/lib/profiler".into(),
             access_group: "profiler".into(),
@@ -114,7 +116,7 @@ impl Config {
             events: self.events.clone(),
             rules: Rules { include: self.include.clone(), exclude: self.exclude.clone() },
             variables: self.labels.clone(),
-            cpu_budget: Some(self.cpu_budget.0),
+            cpu_budget: Some(self.cpu_budget.share_at(self.frequency)),
             max_allocator_rate: 0,
             retention: self.retention,
             symbols: self.symbols.clone(),
@@ -156,6 +158,13 @@ mod tests {
             let error = Config::parse(text).unwrap_err();
             assert!(error.0 == line && error.1.contains(cause), "{text}: {error:?}");
         }
+    }
+
+    #[test]
+    fn there_is_a_cpu_budget_unless_one_is_given_and_it_follows_the_frequency() {
+        let budget = |text| Config::parse(text).unwrap().settings().cpu_budget;
+        let texts = ["", "frequency = 9", "frequency = 98", "frequency = 98\ncpu_budget = '50%'"];
+        assert_eq!(texts.map(budget), [0.03, 0.03, 0.06, 0.5].map(Some));
     }
 
     #[test]

@@ -21,7 +21,7 @@ use rustix::{
     thread::{self, LinkNameSpaceType},
 };
 
-use crate::PrivateCopy;
+use crate::{PrivateCopy, holders::Holder};
 
 const PROGRAM_NAME: &str = "profiler-copy";
 /// For all copies together. They are in memory for as long as a process maps them.
@@ -34,8 +34,13 @@ static BYTES: AtomicU64 = AtomicU64::new(0);
 type Copies = Vec<((FileId, u32), Weak<PrivateCopy>)>;
 static COPIES: Mutex<Copies> = Mutex::new(Vec::new());
 
-/// `handle` is a path descriptor of the file `id`, which thread `tid` has mapped. Also returns its user.
-pub fn copy(tid: u32, id: FileId, handle: OwnedFd) -> io::Result<(Arc<PrivateCopy>, u32)> {
+/// `handle` is a path descriptor of the file `id`, which `holder` has mapped. Also returns its user.
+pub(crate) fn copy(
+    holder: Holder,
+    id: FileId,
+    handle: OwnedFd,
+) -> io::Result<(Arc<PrivateCopy>, u32)> {
+    let tid = holder.tid;
     let status = sys::proc::status(tid).ok_or(io::ErrorKind::NotFound)?;
     let mut copies = COPIES.lock().unwrap_or_else(PoisonError::into_inner);
     copies.retain(|(_, copy)| copy.strong_count() > 0);
@@ -54,8 +59,10 @@ pub fn copy(tid: u32, id: FileId, handle: OwnedFd) -> io::Result<(Arc<PrivateCop
         .stderr(File::open(format!("/proc/{tid}/ns/user"))?)
         .spawn()?;
     let began = Instant::now();
-    while child.try_wait()?.is_none() && began.elapsed() < PATIENCE {
-        std::thread::sleep(Duration::from_millis(5));
+    // Once the program has ended, the child must not keep its mount busy.
+    let is_wanted = || began.elapsed() < PATIENCE && holder.is_there();
+    while child.try_wait()?.is_none() && is_wanted() {
+        std::thread::sleep(Duration::from_millis(1));
     }
     let status_of_child = child.try_wait()?;
     // It may be stuck in the file system, which must not keep the others waiting.
@@ -69,6 +76,7 @@ pub fn copy(tid: u32, id: FileId, handle: OwnedFd) -> io::Result<(Arc<PrivateCop
         }
         Some(Some(TOO_LARGE)) => "only its user may open it, and there is no room for a copy of it",
         Some(_) => "not even its user could open it",
+        None if !holder.is_there() => "its program ended before it could be copied from its mount",
         None => "its file system is too slow",
     };
     Err(io::Error::other(cause))

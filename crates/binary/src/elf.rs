@@ -116,6 +116,8 @@ pub struct Elf<'a> {
     pub segments: Vec<Extent>,
     /// Each with the offset of its name. Empty if the section headers are absent or damaged.
     sections: Vec<(u32, Extent)>,
+    /// Where their headers are.
+    pub(crate) section_table: u64,
     names: Vec<u8>,
     pub(crate) exports: OnceCell<Option<SymbolTable>>,
 }
@@ -126,6 +128,7 @@ impl<'a> Elf<'a> {
             source,
             segments: Vec::new(),
             sections: Vec::new(),
+            section_table: 0,
             names: Vec::new(),
             exports: OnceCell::new(),
         };
@@ -152,8 +155,9 @@ impl<'a> Elf<'a> {
                 memory_size: it.p_memsz.get(Le),
                 align: it.p_align.get(Le),
             }));
+        file.section_table = header.e_shoff.get(Le);
         let sections =
-            file.table::<SectionHeader64<Le>>(header.e_shoff.get(Le), header.e_shnum.get(Le));
+            file.table::<SectionHeader64<Le>>(file.section_table, header.e_shnum.get(Le));
         file.sections = Vec::from_iter(sections.unwrap_or_default().iter().map(|it| {
             let (kind, size) = (it.sh_type.get(Le), it.sh_size.get(Le));
             let section = Extent {

@@ -92,10 +92,12 @@ impl Identity {
     }
 }
 
-/// A file too large to read is identified by its inode and times, in a hash that no contents have.
+/// A file too large to read, or of which only a part was copied, is identified by its inode and times.
 pub fn content_hash(file: &OpenFile, reader: &File) -> io::Result<[u8; 32]> {
-    if file.version.size > MAX_HASHED {
-        return Ok(blake3::derive_key("profiler file version", &file.version.to_bytes()));
+    if let Some(replica) = file.replica() {
+        return Ok(replica.content_hash().unwrap_or_else(|| file.version.hash()));
+    } else if file.version.size > MAX_HASHED {
+        return Ok(file.version.hash());
     }
     let contents = io::Read::take(reader, file.version.size);
     Ok(blake3::Hasher::new().update_reader(contents)?.finalize().into())

@@ -4,51 +4,36 @@ use std::{
     fs::File,
     io,
     os::{
-        fd::{AsFd, OwnedFd},
+        fd::OwnedFd,
         unix::{ffi::OsStrExt, fs::FileExt},
     },
     path::{Path, PathBuf},
-    sync::{Arc, LazyLock, OnceLock, atomic::AtomicBool},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
 use profiler_sys as sys;
-use profiler_sys::{
-    NANOS_PER_SECOND,
-    proc::{Region, Scanner},
-};
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
+use profiler_sys::proc::{Region, Scanner};
+use rustix::fs::ResolveFlags;
 
-use crate::PrivateCopy;
+use crate::{
+    PrivateCopy,
+    holders::Holder,
+    mounts,
+    original::Original,
+    replica::{Coverage, Replica},
+    root::{is_own_device, open_path},
+    status::{Status, open_to_read},
+};
+pub use crate::{root::Root, status::Version};
 
 const DELETED_SUFFIX: &[u8] = b" (deleted)";
 const OVERLAYFS_MAGIC: i64 = 0x794c_7630;
 const BTRFS_MAGIC: i64 = 0x9123_683e;
 
-/// Changes whenever a file's contents may have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Version {
-    pub device: u64,
-    pub inode: u64,
-    pub size: u64,
-    pub changed: i64,
-    pub modified: i64,
-}
-
-impl Version {
-    pub fn to_bytes(self) -> Vec<u8> {
-        let Self { device, inode, size, changed, modified } = self;
-        [device, inode, size, changed as u64, modified as u64].map(u64::to_le_bytes).concat()
-    }
-}
-
-/// The root folder of a process. The daemon's own is `Root::default()`.
-#[derive(Clone, Debug, Default)]
-pub struct Root(Option<Arc<OwnedFd>>);
-
-/// A handle that keeps a regular file from vanishing. Holding or closing it never blocks.
+/// A regular file that can be read later, even if it is deleted meanwhile. Holding it never blocks.
 #[derive(Debug)]
 pub struct OpenFile {
-    handle: OwnedFd,
+    handle: Handle,
     pub version: Version,
     pub mount: u64,
     pub owner: u32,
@@ -59,133 +44,134 @@ pub struct OpenFile {
     pub is_mapped: AtomicBool,
     /// Read in place of the file, if it is set.
     pub copy: OnceLock<Arc<PrivateCopy>>,
+    pub debug_files: OnceLock<DebugFiles>,
 }
 
-/// The mount and inode of a folder.
-fn folder_id(folder: impl AsFd, path: &str) -> Option<(u64, u64)> {
-    let wanted = StatxFlags::INO | StatxFlags::MNT_ID;
-    let stat =
-        rustix::fs::statx(folder, path, AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, wanted)
-            .ok()?;
-    Some((stat.stx_mnt_id, stat.stx_ino))
+#[derive(Debug)]
+enum Handle {
+    /// A path descriptor.
+    Held(OwnedFd),
+    /// See [`leave_mounts_free`](crate::leave_mounts_free).
+    Released(Box<Original>, Arc<Replica>),
 }
 
-static OWN_ROOT: LazyLock<Option<(u64, u64)>> = LazyLock::new(|| folder_id(CWD, "/"));
-
-static OWN_USR: LazyLock<Option<(u64, u64)>> = LazyLock::new(|| folder_id(CWD, "/usr"));
-
-fn open_path(path: impl AsRef<Path>) -> io::Result<OwnedFd> {
-    Ok(rustix::fs::open(path.as_ref(), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
+/// Those of a binary's debug files that were copied with it, as they would be gone with its mount.
+#[derive(Clone, Debug, Default)]
+pub struct DebugFiles {
+    pub debug: Option<Arc<OpenFile>>,
+    pub alt: Option<Arc<OpenFile>>,
+    pub package: Option<Arc<OpenFile>>,
 }
 
 impl Root {
-    pub fn of_thread(tid: u32) -> Option<Self> {
-        let folder = open_path(format!("/proc/{tid}/root")).ok()?;
-        Some(Self((folder_id(&folder, "") != *OWN_ROOT).then(|| Arc::new(folder))))
-    }
-
-    pub fn is_own(&self) -> bool {
-        self.0.is_none()
-    }
-
     /// Neither `..` nor a symbolic link leads out of the root.
     pub fn open(&self, path: &Path) -> io::Result<OpenFile> {
-        self.open_resolving(path, ResolveFlags::empty())
-    }
-
-    fn open_resolving(&self, path: &Path, extra: ResolveFlags) -> io::Result<OpenFile> {
-        let handle = match &self.0 {
-            Some(root) => {
-                let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS | extra;
-                rustix::fs::openat2(
-                    root,
-                    path,
-                    OFlags::PATH | OFlags::CLOEXEC,
-                    Mode::empty(),
-                    resolve,
-                )?
-            }
-            // Recording without eBPF works on kernels that have no `openat2`.
-            None if extra.is_empty() => open_path(path)?,
-            None => rustix::fs::openat2(
-                CWD,
-                path,
-                OFlags::PATH | OFlags::CLOEXEC,
-                Mode::empty(),
-                extra,
-            )?,
-        };
-        OpenFile::new(handle, self.clone())
+        OpenFile::new(self.resolve(path, ResolveFlags::empty())?, self.clone(), path)
     }
 
     /// Fails if any part of the path is a symbolic link.
     pub fn open_without_links(&self, path: &Path) -> io::Result<OpenFile> {
-        self.open_resolving(path, ResolveFlags::NO_SYMLINKS)
+        OpenFile::new(self.resolve(path, ResolveFlags::NO_SYMLINKS)?, self.clone(), path)
     }
 }
 
+fn path_of(handle: &OwnedFd) -> Option<PathBuf> {
+    std::fs::read_link(sys::fd_path(handle)).ok()
+}
+
 impl OpenFile {
-    fn new(handle: OwnedFd, root: Root) -> io::Result<Self> {
-        let wanted = StatxFlags::BASIC_STATS | StatxFlags::MNT_ID;
-        let stat = rustix::fs::statx(&handle, "", AtFlags::EMPTY_PATH, wanted)?;
-        if FileType::from_raw_mode(stat.stx_mode.into()) != FileType::RegularFile {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        let nanos = |time: rustix::fs::StatxTimestamp| {
-            time.tv_sec.wrapping_mul(NANOS_PER_SECOND).wrapping_add(time.tv_nsec.into())
+    /// `path` is where it is in `root`.
+    fn new(handle: OwnedFd, root: Root, path: &Path) -> io::Result<Self> {
+        let Status { version, mount, owner, world_readable } = Status::of(&handle)?;
+        let handle = if mounts::may_hold(mount) {
+            Handle::Held(handle)
+        } else {
+            let resolved_path = path_of(&handle);
+            drop(handle);
+            let original =
+                Original { version, root: root.clone(), path: path.into(), resolved_path };
+            Handle::Released(Box::new(original), Replica::of(version))
         };
-        let version = Version {
-            device: rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor),
-            inode: stat.stx_ino,
-            size: stat.stx_size,
-            changed: nanos(stat.stx_ctime),
-            modified: nanos(stat.stx_mtime),
-        };
-        let world_readable = stat.stx_mode & 0o004 != 0;
         Ok(Self {
             handle,
             version,
-            mount: stat.stx_mnt_id,
-            owner: stat.stx_uid,
+            mount,
+            owner,
             world_readable,
             root,
             is_mapped: AtomicBool::new(true),
             copy: OnceLock::new(),
+            debug_files: OnceLock::new(),
         })
     }
 
-    /// Fails if the contents have changed since the file was identified.
+    /// Fails if the contents have changed since the file was identified. Of a file with a [replica](Self::replica) it
+    /// reads that, which only an ELF file has in full.
     pub fn reader(&self) -> io::Result<File> {
-        if let Some(copy) = self.copy.get() {
-            return File::open(sys::fd_path(&copy.file));
+        match (self.copy.get(), &self.handle) {
+            (Some(copy), _) => File::open(sys::fd_path(&copy.file)),
+            (None, Handle::Released(original, replica)) => replica.reader(original),
+            (None, Handle::Held(handle)) => {
+                let file = open_to_read(handle)?;
+                self.version.check(&file).map(|()| file)
+            }
         }
-        let now = Self::new(self.reader_of_any_version()?.into(), Root::default())?;
-        if (now.version.size, now.version.modified) != (self.version.size, self.version.modified) {
-            return Err(io::Error::other("it has been overwritten"));
-        }
-        Ok(now.handle.into())
     }
 
+    /// The file itself. It keeps its mount busy, so close it at once.
     pub fn reader_of_any_version(&self) -> io::Result<File> {
-        // Without NONBLOCK, the owner of a lease could hold the call up.
-        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
-        Ok(rustix::fs::open(sys::fd_path(&self.handle), flags, Mode::empty())?.into())
+        match &self.handle {
+            Handle::Held(handle) => open_to_read(handle),
+            Handle::Released(original, _) => original.open(),
+        }
     }
 
     /// Its path within its mount namespace, with links resolved.
     pub fn path(&self) -> Option<PathBuf> {
-        std::fs::read_link(sys::fd_path(&self.handle)).ok()
+        match &self.handle {
+            Handle::Held(handle) => path_of(handle),
+            Handle::Released(original, _) => original.resolved_path.clone(),
+        }
+    }
+
+    /// What stands in for it, if it is on a mount that must be left free. That is filled by [`Self::reader`].
+    pub fn replica(&self) -> Option<&Arc<Replica>> {
+        match &self.handle {
+            Handle::Held(_) => None,
+            Handle::Released(_, replica) => Some(replica),
+        }
+    }
+
+    /// How much [`Self::reader`] gives. This waits for a copy that is under way.
+    pub fn coverage(&self) -> Coverage {
+        self.replica().map_or(Coverage::Whole, |it| it.coverage())
+    }
+
+    /// Whether it has debug information that [`Self::reader`] does not give. This waits too.
+    pub fn lacks_debug_info(&self) -> bool {
+        self.replica().is_some_and(|it| it.lacks_debug_info())
+    }
+
+    /// Whether it has a replica, and a process that lets all of that be made. This can block.
+    pub fn can_be_replicated(&self) -> bool {
+        matches!(&self.handle, Handle::Released(original, _) if original.is_in_use())
+    }
+
+    /// Says that a thread has it mapped.
+    pub fn note_holder(&self, tid: u32, region: &Region) {
+        if let Some(holders) = self.root.holders.as_ref().filter(|_| self.replica().is_some()) {
+            holders.add(Holder::of(tid, region));
+        }
     }
 
     /// Whether its contents could be lost at any moment. `path` is where the process has it.
     pub fn may_be_overwritten(&self, path: &str) -> bool {
-        PrivateCopy::is_volatile(path) && self.copy.get().is_none()
+        PrivateCopy::is_volatile(path) && self.copy.get().is_none() && self.replica().is_none()
     }
 
-    /// Whether holding it could keep a file system from being unmounted.
+    /// Whether it, or its root, is on a file system that someone may want to unmount.
     pub fn pins_mount(&self) -> bool {
-        ![*OWN_ROOT, *OWN_USR].iter().flatten().any(|(mount, _)| *mount == self.mount)
-            || !self.root.is_own()
+        mounts::is_removable(self.mount) || !self.root.is_own()
     }
 
     /// Opens the file behind a region that thread `tid` mapped at `mapped_at`, nanoseconds since
@@ -199,18 +185,26 @@ impl OpenFile {
         let own_root = Root::default();
         let path = without_deleted_suffix(&region.path);
         // The host's own copy pins no mount, even if the process sees it through one of its own.
-        let shared = path.starts_with("/usr").then(|| own_root.open(&path).ok()).flatten();
+        let may_be_shared = path.starts_with("/usr") || is_own_device(region.file.device);
+        let shared = may_be_shared.then(|| own_root.open(&path).ok()).flatten();
         if let Some(file) = shared.filter(|it| {
-            it.version.device == region.file.device && it.is_the_mapped_one(region, mapped_at)
+            it.version.device == region.file.device
+                && it.is_the_mapped_one(region, mapped_at)
+                && it.replica().is_none()
         }) {
-            return Ok(file);
+            let root = root.filter(|it| !path.starts_with("/usr") && !it.is_released());
+            return Ok(Self { root: root.cloned().unwrap_or_default(), ..file });
         }
+        // A range that has been split since has no link of its own.
+        let mapping = Holder::of(tid, region);
+        let holder = if mapping.is_there() { mapping } else { Holder { tid, range: None } };
+        let (root, own_root) =
+            (root.map(|it| it.clone().held_by(holder)), own_root.held_by(holder));
         // These two work for deleted files. The range may hold another file by now. overlayfs
         // reports its own device, and may put a layer's number in the inode's high bits.
-        for link in [format!("map_files/{:x}-{:x}", region.start, region.end), "exe".into()] {
-            let Some(root) = root else { break };
-            let link = format!("/proc/{tid}/{link}");
-            let file = open_path(&link).and_then(|it| Self::new(it, root.clone()));
+        for link in [mapping.link(), format!("/proc/{tid}/exe").into()] {
+            let Some(root) = &root else { break };
+            let file = open_path(&link).and_then(|it| Self::new(it, root.clone(), &path));
             match file {
                 Ok(file) if file.version.inode as u32 == region.file.inode as u32 => {
                     return Ok(file);
@@ -226,7 +220,7 @@ impl OpenFile {
             }
         }
         let mut error = io::Error::other("it was deleted or replaced");
-        for root in root.filter(|root| !root.is_own()).into_iter().chain([&own_root]) {
+        for root in root.iter().filter(|root| !root.is_own()).chain([&own_root]) {
             match root.open(&path) {
                 Ok(file) if file.is_the_mapped_one(region, mapped_at) => return Ok(file),
                 Err(other) if other.kind() != io::ErrorKind::NotFound => error = other,
@@ -238,21 +232,21 @@ impl OpenFile {
 
     /// The same as a copy, for a file that [`Self::of_region`] was not allowed to open.
     pub fn copy_of_region(tid: u32, root: Root, region: &Region) -> io::Result<Self> {
-        let handle =
-            open_path(format!("/proc/{tid}/map_files/{:x}-{:x}", region.start, region.end))?;
+        let holder = Holder::of(tid, region);
+        let handle = open_path(holder.link())?;
         // The range may hold another file by now.
         if std::fs::read_link(sys::fd_path(&handle))? != *region.path {
             return Err(io::Error::other("it was deleted or replaced"));
         }
-        let (copy, owner) = crate::as_user::copy(tid, region.file, handle)?;
-        let file = Self::new(copy.file.try_clone()?.into(), root)?;
+        let (copy, owner) = crate::as_user::copy(holder, region.file, handle)?;
+        let file = Self::new(copy.file.try_clone()?.into(), root, &region.path)?;
         Ok(Self { owner, world_readable: false, copy: copy.into(), ..file })
     }
 
     fn is_the_mapped_one(&self, region: &Region, mapped_at: i64) -> bool {
         let renumbers_devices = || {
-            rustix::fs::fstatfs(&self.handle)
-                .is_ok_and(|it| [OVERLAYFS_MAGIC, BTRFS_MAGIC].contains(&it.f_type))
+            let file_system = self.reader_of_any_version().map(rustix::fs::fstatfs);
+            matches!(file_system, Ok(Ok(it)) if [OVERLAYFS_MAGIC, BTRFS_MAGIC].contains(&it.f_type))
         };
         // A file server whose clock is ahead gives times in the future.
         let changed_since = (mapped_at..=sys::wall_nanos()).contains(&self.version.changed);
@@ -271,7 +265,7 @@ impl OpenFile {
         let region = region.ok_or(io::ErrorKind::NotFound)?;
         let mut image = vec![0; (region.end - region.start) as usize];
         File::open("/proc/self/mem")?.read_exact_at(&mut image, region.start)?;
-        Self::new(sys::copy_to_memory(image.as_slice())?.into(), Root::default())
+        Self::new(sys::copy_to_memory(image.as_slice())?.into(), Root::default(), &region.path)
     }
 }
 

@@ -12,7 +12,7 @@ const MAX_ALL_COPIED: u64 = 32 << 20;
 
 static COPIED_BYTES: AtomicU64 = AtomicU64::new(0);
 
-/// A binary's contents, in memory.
+/// A binary's contents, in a file that has no name.
 #[derive(Debug)]
 pub struct PrivateCopy {
     pub file: File,
@@ -29,8 +29,12 @@ impl PrivateCopy {
 
     pub(crate) fn counted(file: File, account: &'static AtomicU64) -> std::io::Result<Self> {
         let size = file.metadata()?.len();
+        Ok(Self::of_size(file, size, account))
+    }
+
+    pub(crate) fn of_size(file: File, size: u64, account: &'static AtomicU64) -> Self {
         account.fetch_add(size, Ordering::Relaxed);
-        Ok(Self { file, size, account })
+        Self { file, size, account }
     }
 
     pub(crate) fn room(account: &AtomicU64, limit: u64) -> u64 {

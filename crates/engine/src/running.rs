@@ -24,7 +24,7 @@ pub struct Settings {
     pub events: Vec<Event>,
     pub rules: Rules,
     pub variables: Variables,
-    /// The percentage of the machine above which the frequency is lowered. With `None` it never is.
+    /// The percentage of the machine above which all work is slowed. With `None` it never is.
     pub cpu_budget: Option<f64>,
     /// The calls of an allocator in a second above which the heap is no longer sampled.
     pub max_allocator_rate: u64,
@@ -59,6 +59,9 @@ impl Engine {
         if scope != Scope::Descendants {
             sys::limits::forbid_core_dumps();
         }
+        if !folder.is_recording() {
+            profiler_binary::leave_mounts_free(folder.path());
+        }
         let (folder, health) = (Arc::new(folder), Arc::<Health>::default());
         let symbolizer = Symbolizer::start(
             config.symbols.clone(),
@@ -81,6 +84,7 @@ impl Engine {
             rules: config.rules.clone(),
             variables: config.variables.clone(),
             cpu_budget: config.cpu_budget,
+            keep_debug_files: Some(profiler_symbolize::keep_debug_files),
             tap: None,
             filter: None,
         };
@@ -149,6 +153,7 @@ impl Handle {
 
     /// The same where no question is likely to follow, so that the helper need not stay.
     pub fn sync_unasked(&self) {
+        let _awaited = self.health.budget.awaited();
         self.sampler.sync();
         self.store.sync();
     }
@@ -162,11 +167,14 @@ impl Handle {
     /// History as it is now.
     pub fn archive(&self) -> Archive<'_> {
         let unwritten = self.health.problem(Health::WRITING).map(|_| "the latest samples are missing, because history cannot be written: `profctl status` says why".into());
+        let late = Some(self.health.late_samples.get()).filter(|count| *count > 0).map(|count| {
+            format!("{count} of the latest samples are missing, as their stacks are still being read: ask again")
+        });
         Archive {
             symbolizer: Some(&self.symbolizer).filter(|_| self.health.naming_is_stalled.get() == 0),
             store: Some(&self.store),
             events: EventSet(self.health.events.get()),
-            warnings: unwritten.into_iter().collect(),
+            warnings: unwritten.into_iter().chain(late).collect(),
             ..Archive::new(&self.folder)
         }
     }

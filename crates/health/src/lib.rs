@@ -1,5 +1,7 @@
 //! What the profiler knows about itself.
 
+mod budget;
+
 use std::{
     collections::BTreeMap,
     sync::{
@@ -11,6 +13,8 @@ use std::{
 use profiler_profile::Truncation;
 use profiler_sys::proc;
 use serde::{Deserialize, Serialize};
+
+pub use self::budget::Budget;
 
 #[derive(Default)]
 pub struct Counter(AtomicU64);
@@ -56,6 +60,9 @@ pub struct Health {
     pub naming_is_stalled: Counter,
     /// The CPU time of the threads that answer queries, which is their callers' doing.
     pub query_cpu_nanos: Counter,
+    pub budget: Budget,
+    /// The samples that the last query could not wait for.
+    pub late_samples: Counter,
     /// What is wrong at the moment, by the part that it is wrong with.
     problems: Mutex<BTreeMap<String, String>>,
 }

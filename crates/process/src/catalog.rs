@@ -1,7 +1,7 @@
 //! Finds the binary behind each mapping, without ever waiting for a file.
 //!
-//! A process's files are opened when it is first sampled, and stay open for as long as it lives,
-//! when it pins their mounts anyway. A binary is read when a stack first passes through it.
+//! A process's files are opened when it is first sampled, and are kept for as long as it lives.
+//! A binary is read when a stack first passes through it.
 
 use std::{
     cell::OnceCell,
@@ -12,13 +12,13 @@ use std::{
 };
 
 use profiler_binary::{
-    OpenFile, PrivateCopy,
-    elf::{Elf, ElfError},
-    load::{Identity, Layout},
-    open::{Root, Version, without_deleted_suffix},
+    OpenFile,
+    elf::ElfError,
+    load::Identity,
+    open::{Version, without_deleted_suffix},
 };
 use profiler_profile::{FrameKind, Problem, ProblemKind};
-use profiler_sample::{Module, ModuleInfo, Naming, Recognition};
+use profiler_sample::{Module, ModuleInfo, Naming};
 use profiler_sys as sys;
 use profiler_sys::{
     proc::{FileId, Region},
@@ -29,7 +29,8 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     AddressSpace, Early, Loaders, MappedFile,
-    mapped_file::{Binary, File, State, has_bytes_of},
+    mapped_file::{Binary, File, State},
+    reading::{self, Contents, KeepDebugFiles, Loaded, Opened, Wanted},
 };
 
 const MAX_OPEN_FILES: usize = 24_000;
@@ -46,6 +47,8 @@ const STALE_NANOS: u64 = 600_000_000_000;
 const STALE_COPY_NANOS: u64 = 60_000_000_000;
 /// Each such copy keeps a descriptor open.
 const MAX_SPARE_COPIES: usize = 32;
+/// These are mostly on a disk, and each run of a program has many.
+const MAX_SPARE_REPLICAS: usize = 512;
 /// A device that has not answered for this long gets no more work until it does.
 const HUNG_NANOS: u64 = 10_000_000_000;
 
@@ -65,20 +68,14 @@ pub enum Resolved {
 
 /// What a worker has done.
 enum Outcome {
-    Opened(Vec<(io::Result<OpenFile>, Option<Early>)>),
-    Loaded(Box<Result<Contents, ElfError>>, Option<PrivateCopy>),
+    Opened(Vec<io::Result<Opened>>),
+    Loaded(Box<Loaded>),
     /// A bug in a parser, which costs that job's files and no others.
     Panicked,
 }
 
 /// With the number of its job.
 type Finished = (u64, Outcome);
-
-struct Contents {
-    identity: Identity,
-    unwind: UnwindInfo,
-    recognitions: Vec<Recognition>,
-}
 
 enum Work {
     Open(Vec<Rc<MappedFile>>),
@@ -106,23 +103,7 @@ pub struct Catalog {
     now: u64,
     /// When a binary was last found that could be overwritten before it has been named.
     pub found_volatile_at: Option<u64>,
-}
-
-fn load(file: &OpenFile, loaders: &Loaders) -> Result<Contents, ElfError> {
-    let reader = file.reader()?;
-    let elf = Elf::parse(&reader)?;
-    Ok(Contents {
-        identity: Identity::of(file, &reader, &elf)?,
-        unwind: UnwindInfo::read(&elf),
-        recognitions: loaders.recognize(&elf),
-    })
-}
-
-/// Reading all of an interpreter takes longer than it does to start.
-fn recognize_early(file: &OpenFile, region: &Region, loaders: &Loaders) -> Option<Early> {
-    let reader = loaders.is_likely(region.file_name()).then(|| file.reader().ok())??;
-    let elf = Elf::parse(&reader).ok()?;
-    Some(Early { bias: Layout::of(&elf).bias_in(region)?, recognitions: loaders.recognize(&elf) })
+    pub keep_debug_files: Option<KeepDebugFiles>,
 }
 
 fn parser_failure() -> io::Error {
@@ -130,12 +111,16 @@ fn parser_failure() -> io::Error {
 }
 
 fn finish_loading(binary: &Binary, outcome: Outcome) {
-    let (contents, copy) = match outcome {
-        Outcome::Loaded(contents, copy) => (*contents, copy),
-        _ => (Err(parser_failure().into()), None),
-    };
     binary.loading.set(false);
-    binary.copy.replace(copy.map(Arc::new));
+    let contents = match outcome {
+        Outcome::Loaded(loaded) => {
+            binary.copy.replace(loaded.copy.map(Arc::new));
+            binary.debug_files.replace(loaded.debug_files);
+            binary.is_partial.set(loaded.is_partial);
+            loaded.contents
+        }
+        _ => Err(parser_failure().into()),
+    };
     // If a second reading fails, names stay and unwinding falls back on frame pointers.
     let (identity, unwind) = match contents {
         Ok(Contents { identity, unwind, recognitions }) => {
@@ -179,6 +164,7 @@ impl Catalog {
             generated: Module::new(info, Naming::None),
             now,
             found_volatile_at: None,
+            keep_debug_files: None,
         };
         catalog.vdso =
             OpenFile::vdso().and_then(|it| catalog.adopt(it, &Path::new("[vdso]").into())).ok();
@@ -189,11 +175,11 @@ impl Catalog {
     pub fn resolve(&mut self, mapped: &Rc<MappedFile>, space: &AddressSpace, tid: u32) -> Resolved {
         let resolved = self.resolve_mapping(mapped, space, tid);
         // A stack may have nothing of a runtime but the code that it generated.
-        if matches!(resolved, Resolved::Generated(_)) && !mapped.has_runtimes.get() {
+        if matches!(resolved, Resolved::Generated(_)) && !space.has_runtimes.get() {
             if self.preload_runtimes(space, tid) | self.preload_program(space, tid) {
                 return Resolved::Pending;
             }
-            mapped.has_runtimes.set(true);
+            space.has_runtimes.set(true);
         }
         resolved
     }
@@ -211,18 +197,28 @@ impl Catalog {
             };
         }
         let state = mapped.state.borrow().clone();
+        let may_retry = self.now >= mapped.opened_at.get() + RETRY_NANOS;
         match state {
-            State::Open(file) => match self.resolve_file(&file) {
-                // A runtime keeps writing to the memfd that holds its code.
-                Resolved::Unreadable(_) if mapped.region.is_anonymous() => {
-                    Resolved::Generated(self.generated.clone())
+            State::Open(file) if !(file.binary.is_partial.get() && may_retry) => {
+                file.handle.note_holder(tid, &mapped.region);
+                match self.resolve_file(&file) {
+                    // A runtime keeps writing to the memfd that holds its code.
+                    Resolved::Unreadable(_) if mapped.region.is_anonymous() => {
+                        Resolved::Generated(self.generated.clone())
+                    }
+                    resolved => resolved,
                 }
-                resolved => resolved,
-            },
+            }
             State::Generated => Resolved::Generated(self.generated.clone()),
-            State::Opening => Resolved::Pending,
+            State::Opening | State::Reopening(_) => Resolved::Pending,
             State::Failed { module, at } if self.now < at + RETRY_NANOS => {
                 Resolved::Unreadable(module)
+            }
+            // The process may have ended, and its mount be gone, so what there is of the file is not given up.
+            State::Open(file) => {
+                mapped.state.replace(State::Reopening(file));
+                self.open(std::slice::from_ref(mapped), tid, mapped.region.start);
+                self.resolve_mapping(mapped, space, tid)
             }
             State::Unopened | State::Refused | State::Failed { .. } => {
                 // The program is at the low end of the address space and its libraries at the high.
@@ -271,43 +267,19 @@ impl Catalog {
         started
     }
 
-    /// The one that starts at `needed` is copied as its user, if it must be.
+    /// A stack waits for the one that starts at `needed`.
     fn open(&mut self, group: &[Rc<MappedFile>], tid: u32, needed: u64) {
         let to_wall = sys::monotonic_to_wall();
-        let regions: Vec<_> = group
-            .iter()
-            .map(|it| (it.region.clone(), it.mapped_at as i64 + to_wall, it.is_copy))
-            .collect();
+        let wanted = Vec::from_iter(group.iter().map(|mapped| Wanted {
+            region: mapped.region.clone(),
+            mapped_at: mapped.mapped_at as i64 + to_wall,
+            is_copy: mapped.is_copy,
+            is_needed: mapped.region.start == needed,
+        }));
+        group.iter().for_each(|mapped| mapped.opened_at.set(self.now));
         let device = group.first().map_or(0, |it| it.region.file.device);
         let loaders = self.loaders.clone();
-        let run = move || {
-            let root = Root::of_thread(tid);
-            let open = |(region, at, is_copy): &(Region, i64, bool)| {
-                let copy = |error: io::Error| match &root {
-                    Some(root) if error.kind() == io::ErrorKind::PermissionDenied => {
-                        if needed == region.start {
-                            OpenFile::copy_of_region(tid, root.clone(), region)
-                        } else {
-                            Err(io::ErrorKind::WouldBlock.into())
-                        }
-                    }
-                    _ => Err(error),
-                };
-                let file = OpenFile::of_region(tid, root.as_ref(), region, *at)
-                    .or_else(copy)
-                    .and_then(|file| {
-                        if *is_copy && !has_bytes_of(tid, region, &file) {
-                            Err(io::ErrorKind::InvalidData.into())
-                        } else {
-                            Ok(file)
-                        }
-                    });
-                let early =
-                    file.as_ref().ok().and_then(|file| recognize_early(file, region, &loaders));
-                (file, early)
-            };
-            Outcome::Opened(regions.iter().map(open).collect())
-        };
+        let run = move || Outcome::Opened(reading::open(tid, &wanted, &loaders));
         if !self.start(Work::Open(group.to_vec()), device, run) {
             for mapped in group {
                 mapped.state.replace(State::Failed { module: Self::give_up(mapped), at: self.now });
@@ -325,6 +297,7 @@ impl Catalog {
                     if let Some(copy) = &*binary.copy.borrow() {
                         _ = file.handle.copy.set(copy.clone());
                     }
+                    _ = file.handle.debug_files.set(binary.debug_files.borrow().clone());
                     if file.handle.may_be_overwritten(&file.path) {
                         self.found_volatile_at = Some(self.now);
                     }
@@ -349,12 +322,10 @@ impl Catalog {
             _ => {
                 let (handle, device) = (file.handle.clone(), file.handle.version.device);
                 let (path, loaders) = (file.path.clone(), self.loaders.clone());
-                let run = move || {
-                    Outcome::Loaded(
-                        Box::new(load(&handle, &loaders)),
-                        PrivateCopy::if_volatile(&path, handle.version.size, || handle.reader()),
-                    )
-                };
+                binary.replica.replace(handle.replica().cloned());
+                let keep = self.keep_debug_files;
+                let run =
+                    move || Outcome::Loaded(reading::load(&handle, &path, &loaders, keep).into());
                 binary.loading.set(self.start(Work::Load(binary.clone()), device, run));
                 Resolved::Pending
             }
@@ -402,17 +373,36 @@ impl Catalog {
 
     fn finish_opening(&mut self, group: &[Rc<MappedFile>], outcome: Outcome) {
         let results = if let Outcome::Opened(results) = outcome { results } else { Vec::new() };
-        let failures = std::iter::repeat_with(|| (Err(parser_failure()), None));
-        for (mapped, (result, early)) in group.iter().zip(results.into_iter().chain(failures)) {
-            _ = early.map(|early| mapped.early.set(early));
+        let failures = std::iter::repeat_with(|| Err(parser_failure()));
+        for (mapped, result) in group.iter().zip(results.into_iter().chain(failures)) {
+            let result = result.map(|Opened { file, early, can_be_replicated }| {
+                _ = early.map(|early| mapped.early.set(early));
+                if can_be_replicated {
+                    self.forget_partial(&file, &mapped.region.path);
+                }
+                file
+            });
             // Only root can open a process's memfd, and a runtime keeps its code in one to map it twice.
             let is_generated = result.is_err() && (mapped.is_copy || mapped.region.is_anonymous());
-            let state = match result {
+            let state = match (result, mapped.state.replace(State::Opening)) {
+                (Err(_), State::Reopening(file)) => State::Open(file),
                 _ if is_generated => State::Generated,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => State::Refused,
-                result => self.opened(&mapped.region, result),
+                (Err(error), _) if error.kind() == io::ErrorKind::WouldBlock => State::Refused,
+                (result, _) => self.opened(&mapped.region, result),
             };
             mapped.state.replace(state);
+        }
+    }
+
+    /// Has a file read anew, if only a part of it was.
+    fn forget_partial(&mut self, handle: &OpenFile, path: &Arc<Path>) {
+        if self.binaries.get(&handle.version).is_some_and(|it| it.is_partial.get()) {
+            self.binaries.remove(&handle.version);
+        }
+        let key = (handle.mount, handle.version, path.clone());
+        if self.files.get(&key).and_then(Weak::upgrade).is_some_and(|it| it.binary.is_partial.get())
+        {
+            self.files.remove(&key);
         }
     }
 
@@ -444,6 +434,10 @@ impl Catalog {
             return Err(io::Error::other(format!("{MAX_OPEN_FILES} other binaries are open")));
         }
         let binary = self.binaries.entry(handle.version).or_default().clone();
+        if let Some(replica) = handle.replica() {
+            binary.replica.replace(Some(replica.clone()));
+            binary.last_used.set(self.now);
+        }
         let file = Rc::new(File {
             handle: Arc::new(handle),
             path: display_path(path),
@@ -462,7 +456,7 @@ impl Catalog {
         let mut newest_first: Vec<_> =
             self.binaries.iter().map(|(version, it)| (*version, it.clone())).collect();
         newest_first.sort_unstable_by_key(|(_, binary)| std::cmp::Reverse(binary.last_used.get()));
-        let (mut kept, mut spare_copies) = (0, 0);
+        let (mut kept, mut spare_copies, mut spare_replicas) = (0, 0, 0);
         for (rank, (version, binary)) in newest_first.into_iter().enumerate() {
             let age = now.saturating_sub(binary.last_used.get());
             kept += binary.unwind.borrow().as_ref().map_or(0, |unwind| unwind.size());
@@ -471,19 +465,22 @@ impl Catalog {
             let is_unused = Rc::strong_count(&binary) == 2;
             let is_spare_copy = is_unused && binary.copy.borrow().is_some();
             spare_copies += usize::from(is_spare_copy);
+            let is_spare_replica = is_unused && binary.replica.borrow().is_some();
+            spare_replicas += usize::from(is_spare_replica);
             let is_stale = if is_spare_copy {
                 age > STALE_COPY_NANOS || spare_copies > MAX_SPARE_COPIES
+            } else if is_spare_replica {
+                age > STALE_COPY_NANOS || spare_replicas > MAX_SPARE_REPLICAS
             } else {
                 age > STALE_NANOS
             };
             let must_go =
                 kept > UNWIND_LIMIT || (kept > UNWIND_BUDGET && age > RECENT_NANOS) || is_stale;
             if must_go {
-                binary.unwind.take();
-                binary.copy.take();
+                binary.unload();
             }
             // A failure may have been passing.
-            let has_failed = !matches!(binary.identity.get(), Some(Ok(_)));
+            let has_failed = !matches!(binary.identity.get(), Some(Ok(_))) && !is_spare_replica;
             if is_unused && (must_go || has_failed || rank >= MAX_BINARIES) {
                 self.binaries.remove(&version);
             }

@@ -18,6 +18,8 @@ use rustc_hash::FxBuildHasher;
 use crate::{AddressSpace, Loaders, ScriptReader, containers};
 
 const CACHED: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+/// Looking a container up goes through the names of all, so none that runs should be evicted.
+const MAX_CGROUPS: NonZeroUsize = NonZeroUsize::new(1 << 14).unwrap();
 const MAX_VALUE: usize = 255;
 /// A container runs before the kubelet has written its name down. It is looked for so often, at growing intervals.
 const MAX_LOOKS: u32 = 6;
@@ -100,6 +102,9 @@ pub struct Labeler {
 
 impl Labeler {
     pub fn new(workers: Workers, loaders: Loaders) -> Self {
+        // This way it takes memory only as it fills.
+        let mut containers = LruCache::unbounded_with_hasher(FxBuildHasher);
+        containers.resize(MAX_CGROUPS);
         Self {
             workers,
             loaders,
@@ -107,7 +112,7 @@ impl Labeler {
             variables: Arc::new(Variables::NONE),
             has_news: Arc::default(),
             cache: LruCache::with_hasher(CACHED, FxBuildHasher),
-            containers: LruCache::with_hasher(CACHED, FxBuildHasher),
+            containers,
         }
     }
 

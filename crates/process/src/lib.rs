@@ -7,6 +7,7 @@ mod containers;
 mod labels;
 mod loader;
 mod mapped_file;
+mod reading;
 mod space;
 mod table;
 #[cfg(test)]
@@ -17,6 +18,7 @@ pub use self::{
     labels::{Details, Labeler},
     loader::{Loader, Loaders, ScriptReader},
     mapped_file::{Early, MappedFile},
+    reading::KeepDebugFiles,
     space::AddressSpace,
     table::{Process, ProcessKey, ProcessTable},
 };

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
-use profiler_binary::{OpenFile, PrivateCopy, elf::ElfError, load::Identity};
+use profiler_binary::{DebugFiles, OpenFile, PrivateCopy, Replica, elf::ElfError, load::Identity};
 use profiler_sample::{Module, Recognition};
 use profiler_sys::proc::Region;
 use profiler_unwind::UnwindInfo;
@@ -20,9 +20,9 @@ pub struct MappedFile {
     pub(crate) is_copy: bool,
     /// See [`Loader::is_likely`](crate::Loader::is_likely).
     pub early: OnceCell<Early>,
-    /// For generated code: whether the binaries that may have generated it have been read.
-    pub(crate) has_runtimes: Cell<bool>,
     pub(crate) state: RefCell<State>,
+    /// When a worker was last asked to open it.
+    pub(crate) opened_at: Cell<u64>,
 }
 
 /// What the loaders found in a file as soon as it was opened.
@@ -36,6 +36,8 @@ pub struct Early {
 pub(crate) enum State {
     Unopened,
     Opening,
+    /// For more than this partial binary has.
+    Reopening(Rc<File>),
     /// It was opened ahead of need, and only a copy can be had.
     Refused,
     Open(Rc<File>),
@@ -64,8 +66,23 @@ pub(crate) struct Binary {
     pub unwind: RefCell<Option<Rc<UnwindInfo>>>,
     /// Dropped together with `unwind`.
     pub copy: RefCell<Option<Arc<PrivateCopy>>>,
+    /// These two are for one on a removable mount, and are dropped with `unwind` too.
+    pub replica: RefCell<Option<Arc<Replica>>>,
+    pub debug_files: RefCell<DebugFiles>,
+    /// Whether its process ended before all of it was copied. It is then read anew for the next.
+    pub is_partial: Cell<bool>,
     pub loading: Cell<bool>,
     pub last_used: Cell<u64>,
+}
+
+impl Binary {
+    /// Leaves only what is small.
+    pub fn unload(&self) {
+        self.unwind.take();
+        self.copy.take();
+        self.replica.take();
+        self.debug_files.take();
+    }
 }
 
 impl Drop for File {
@@ -81,8 +98,8 @@ impl MappedFile {
             mapped_at,
             is_copy: false,
             early: OnceCell::new(),
-            has_runtimes: Cell::new(false),
             state: RefCell::new(State::Unopened),
+            opened_at: Cell::new(0),
         }
     }
 

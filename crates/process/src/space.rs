@@ -1,6 +1,6 @@
 //! The executable mappings of one process.
 
-use std::rc::Rc;
+use std::{cell::Cell, rc::Rc};
 
 use profiler_sys::proc::Region;
 use rangemap::RangeMap;
@@ -22,6 +22,9 @@ impl Eq for Mapping {}
 #[derive(Clone, Default)]
 pub struct AddressSpace {
     mappings: RangeMap<u64, Mapping>,
+    files_mapped: u64,
+    /// Whether the binaries that may generate code in it have been read.
+    pub(crate) has_runtimes: Cell<bool>,
 }
 
 impl AddressSpace {
@@ -30,6 +33,10 @@ impl AddressSpace {
         let range = region.start..region.end;
         if range.is_empty() {
             return;
+        }
+        if !region.is_anonymous() {
+            self.files_mapped += 1;
+            self.has_runtimes.set(false);
         }
         // Unmapping is never reported, so this may also be generated code where a library once was.
         let mut replaced = self.mappings.overlapping(&range).map(|(_, mapping)| &mapping.0);
@@ -42,6 +49,11 @@ impl AddressSpace {
             None => MappedFile::new(region, time),
         };
         self.mappings.insert(range, Mapping(Rc::new(file)));
+    }
+
+    /// How many times a file has been mapped. While that stays the same, a search of [`Self::files`] finds no new one.
+    pub fn files_mapped(&self) -> u64 {
+        self.files_mapped
     }
 
     pub fn find(&self, address: u64) -> Option<&Rc<MappedFile>> {

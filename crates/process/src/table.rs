@@ -175,12 +175,17 @@ impl ProcessTable {
         self.processes.retain(|_, it| it.exited.is_none_or(|exited| now < exited + LINGER_NANOS));
         let share = |process: &Process| process.space.len() / Rc::strong_count(&process.space);
         let mut total: usize = self.processes.values().map(share).sum();
-        while total > MAX_MAPPINGS {
-            let Some(largest) = self.processes.values_mut().max_by_key(|it| share(it)) else {
+        if total <= MAX_MAPPINGS {
+            return;
+        }
+        let mut largest_first = Vec::from_iter(self.processes.values_mut());
+        largest_first.sort_by_cached_key(|it| std::cmp::Reverse(share(it)));
+        for process in largest_first {
+            total = total.saturating_sub(share(process));
+            self.dropped += std::mem::take(&mut process.space).len() as u64;
+            if total <= MAX_MAPPINGS {
                 break;
-            };
-            total = total.saturating_sub(share(largest).max(1));
-            self.dropped += std::mem::take(&mut largest.space).len() as u64;
+            }
         }
     }
 }

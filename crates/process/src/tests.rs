@@ -60,6 +60,17 @@ fn a_process_goes_with_its_last_thread_or_when_a_census_misses_it() {
     assert_eq!([2, 3, 4, 5].map(|pid| table.get(pid).is_some()), [true, false, false, true]);
 }
 
+#[test]
+fn past_the_limit_on_mappings_the_largest_processes_lose_theirs_and_it_is_counted() {
+    let mut table = ProcessTable::default();
+    for (pid, count) in [(2, 100_000), (3, 130_000), (4, 120_000), (5, 110_000), (6, 105_000)] {
+        (0..count).for_each(|page| table.map(pid, anonymous(page << 12, (page + 1) << 12), 1));
+    }
+    table.sweep(2);
+    let emptied = Vec::from_iter(table.iter().filter(|(_, it)| it.space.is_empty()).map(|it| it.0));
+    assert_eq!((emptied, table.dropped), (vec![3], 130_000));
+}
+
 /// This process's own code, which is in a real binary.
 struct Own {
     catalog: Catalog,

@@ -1,6 +1,6 @@
 //! Follows each sampled block to its end, and charges its time.
 
-use std::{cell::RefCell, rc::Rc, sync::Arc};
+use std::{cell::RefCell, ops::Range, rc::Rc, sync::Arc};
 
 use profiler_common::event::LONG_BLOCK;
 use profiler_profile::{key, marker, wait};
@@ -12,6 +12,8 @@ use crate::weights::Periods;
 
 /// A block that goes on is charged this often.
 const CHARGE_NANOS: u64 = 5_000_000_000;
+/// Going over the blocks takes some nanoseconds for each, so the next time comes no sooner than this for each.
+const PAUSE_A_BLOCK: u64 = 10_000;
 
 /// What is learned of a block after it began. That may come while its stack waits for a binary.
 #[derive(Default)]
@@ -36,6 +38,8 @@ struct Block {
     limit: u64,
     /// One that the census found stands for those that it missed, and so counts at least until then.
     least_end: u64,
+    /// When those may have been. They are charged before this one ends, as the census may be seldom.
+    missed: Range<u64>,
     is_on_lock: bool,
     outcome: SharedOutcome,
 }
@@ -45,6 +49,7 @@ pub struct Blocks {
     pub splits_ends: bool,
     by_thread: FxHashMap<u32, SharedOutcome>,
     unsettled: Vec<Block>,
+    next_charge: u64,
     released_by: Arc<Module>,
     another_user: Arc<Module>,
 }
@@ -57,6 +62,7 @@ impl Default for Blocks {
             splits_ends: false,
             by_thread: FxHashMap::default(),
             unsettled: Vec::new(),
+            next_charge: 0,
             released_by,
             another_user,
         }
@@ -91,7 +97,19 @@ impl Blocks {
         self.by_thread.drain().for_each(|(_, outcome)| outcome.borrow_mut().end = Some(time));
     }
 
-    pub fn add(&mut self, sample: Sample, began: u64, least: u64, outcome: SharedOutcome) {
+    pub fn add(&mut self, sample: Sample, began: u64, outcome: SharedOutcome) {
+        self.add_found(sample, began..began, 0, outcome);
+    }
+
+    /// For one that counts for at least `least`. It began at the end of `missed`.
+    pub fn add_found(
+        &mut self,
+        sample: Sample,
+        missed: Range<u64>,
+        least: u64,
+        outcome: SharedOutcome,
+    ) {
+        let began = missed.end;
         let limit = if sample.weight > 1 { began + LONG_BLOCK } else { u64::MAX };
         let is_on_lock = sample.task.labels.get(key::WAIT) == Some(wait::LOCK);
         self.unsettled.push(Block {
@@ -99,6 +117,7 @@ impl Blocks {
             charged_until: began,
             limit,
             least_end: began + least,
+            missed,
             is_on_lock,
             outcome,
         });
@@ -113,8 +132,13 @@ impl Blocks {
         periods: &mut Periods,
         out: &mut Vec<Sample>,
     ) {
+        if !is_urgent && now < self.next_charge {
+            return;
+        }
+        self.next_charge = now.saturating_add(self.unsettled.len() as u64 * PAUSE_A_BLOCK);
         self.unsettled.retain_mut(|block| {
-            let Block { sample, charged_until, limit, least_end, is_on_lock, outcome } = block;
+            let Block { sample, charged_until, limit, least_end, missed, is_on_lock, outcome } =
+                block;
             let outcome = &mut *outcome.borrow_mut();
             if sample.weight > 1 && outcome.is_found {
                 *limit = *charged_until;
@@ -150,8 +174,17 @@ impl Blocks {
             }
             let woken = outcome.woken.map_or(until, |woken| woken.clamp(*charged_until, until));
             periods.charge(sample, *charged_until..woken, sample.weight, out);
-            if outcome.end.is_some() && until < *least_end {
-                periods.charge_at(sample, until as i64 + periods.to_wall, *least_end - until, out);
+            let owed = least_end.saturating_sub(until);
+            let prepaid = owed.min(missed.end.saturating_sub(missed.start));
+            periods.charge(sample, missed.end - prepaid..missed.end, 1, out);
+            missed.end -= prepaid;
+            if outcome.end.is_some() && owed > prepaid {
+                periods.charge_at(
+                    sample,
+                    until.min(now) as i64 + periods.to_wall,
+                    owed - prepaid,
+                    out,
+                );
             }
             if woken < until {
                 periods.charge(
@@ -161,7 +194,7 @@ impl Blocks {
                     out,
                 );
             }
-            *charged_until = until;
+            *charged_until = until + prepaid;
             !is_over
         });
     }
@@ -181,17 +214,42 @@ mod tests {
                 (Blocks::default(), Periods::new(PERIOD), Vec::new());
             let sample = |weight| Sample::new(0, weight, Task::default(), Vec::new());
             let chosen = blocks.begin(7, 0);
-            blocks.add(sample(60), 0, 0, chosen);
+            blocks.add(sample(60), 0, chosen);
             blocks.charge(LONG_BLOCK, false, &mut periods, &mut out);
             if is_found {
                 blocks.note_found(7);
                 let found = blocks.begin(7, 2 * LONG_BLOCK);
-                blocks.add(sample(1), 0, 2 * LONG_BLOCK, found);
+                blocks.add_found(sample(1), 0..0, 2 * LONG_BLOCK, found);
             }
             blocks.end(7, 30 * LONG_BLOCK, None);
             blocks.charge(31 * LONG_BLOCK, false, &mut periods, &mut out);
             out.iter().map(|it| it.count * it.weight).sum::<u64>() / LONG_BLOCK
         };
         assert_eq!([true, false].map(charged), [30, 60]);
+    }
+
+    #[test]
+    fn the_blocks_that_a_census_missed_count_at_once_and_only_once() {
+        const SECOND: u64 = profiler_sys::SECOND;
+        // It began in second 38 and was found in second 40, by a census that comes every 30.
+        let charged = |process_start: u64, end: u64| {
+            let (mut blocks, mut periods, mut out) =
+                (Blocks::default(), Periods::new(1), Vec::new());
+            let (sample, found) =
+                (Sample::new(0, 1, Task::default(), Vec::new()), blocks.begin(7, 40 * SECOND));
+            blocks.add_found(sample, process_start * SECOND..38 * SECOND, 30 * SECOND, found);
+            [40, end].map(|now| {
+                if now == end {
+                    blocks.end(7, end * SECOND, None);
+                }
+                blocks.charge(now * SECOND, true, &mut periods, &mut out);
+                assert!(out.iter().all(|it| it.time <= (now * SECOND) as i64));
+                out.iter().map(|it| it.count * it.weight).sum::<u64>() / SECOND
+            })
+        };
+        assert_eq!(
+            [charged(0, 41), charged(0, 138), charged(35, 41)],
+            [[30, 30], [30, 100], [5, 30]]
+        );
     }
 }

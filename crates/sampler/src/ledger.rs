@@ -44,6 +44,8 @@ pub struct Ledger {
     pub suspended: u64,
     /// Samples for which there was no room.
     pub dropped: u64,
+    /// When the events were chosen.
+    began: u64,
     random: Rng,
 }
 
@@ -59,6 +61,7 @@ impl Ledger {
             censuses,
             dropped: 0,
             suspended: 0,
+            began: 0,
             random: Rng::with_seed(0),
         }
     }
@@ -72,7 +75,7 @@ impl Ledger {
             self.blocks.end_all(now);
             self.delays.sweep(|_| false);
         }
-        (self.events, self.censuses) = (events, [now; 2]);
+        (self.events, self.censuses, self.began) = (events, [now; 2], now);
         self.blocks.splits_ends = events.has(Event::RUN_QUEUE);
     }
 
@@ -137,6 +140,7 @@ impl Ledger {
         out: &mut Vec<Sample>,
     ) -> Option<Sample> {
         let header = &raw.header;
+        let process_start = header.start_time.saturating_sub(self.suspended);
         if let Some(stack) = claim.stack {
             stack.replace(Some(sample.clone()));
         }
@@ -147,15 +151,14 @@ impl Ledger {
             }
             (_, Some(_)) if !self.events.has(Event::OFF_CPU) => {}
             (_, Some(outcome)) if !raw.has_flag(ASLEEP) => {
-                self.blocks.add(sample, header.sent, 0, outcome)
+                self.blocks.add(sample, header.sent, outcome)
             }
-            (_, Some(outcome)) if header.sent == 0 => {
-                self.blocks.add(sample, header.time, 0, outcome)
-            }
+            (_, Some(outcome)) if header.sent == 0 => self.blocks.add(sample, header.time, outcome),
             // The census tells when the block became a long one.
             (_, Some(outcome)) => {
                 let began = header.sent.saturating_sub(LONG_BLOCK);
-                self.blocks.add(sample, began, LONG_BLOCK + claim.interval, outcome)
+                let missed = process_start.max(self.began)..began;
+                self.blocks.add_found(sample, missed, LONG_BLOCK + claim.interval, outcome)
             }
             (Event::RUN_QUEUE, _) => {}
             (Event::GOROUTINES, _) => {
@@ -163,10 +166,7 @@ impl Ledger {
                 self.periods.charge_at(&sample, sample.time, header.weight, out)
             }
             (Event::RESIDENT, _) => {
-                let began = header
-                    .time
-                    .saturating_sub(claim.interval)
-                    .max(header.start_time.saturating_sub(self.suspended));
+                let began = header.time.saturating_sub(claim.interval).max(process_start);
                 let time = began..header.time;
                 self.periods.charge_size(&Sample { tid: 0, ..sample }, header.detail, time, out)
             }

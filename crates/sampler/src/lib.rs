@@ -31,7 +31,7 @@ use std::{
 use anyhow::{Context, Result};
 use profiler_capture::{Method, RawSample, Scope, sleepers::Sleeper, source};
 use profiler_health::Health;
-use profiler_process::{AddressSpace, ProcessKey};
+use profiler_process::{AddressSpace, KeepDebugFiles, ProcessKey};
 use profiler_runtimes::Surveyed;
 use profiler_sample::Batch;
 use profiler_settings::{Event, EventSet, Rules, Variables};
@@ -49,9 +49,10 @@ pub struct Options {
     pub source: source::Options,
     pub rules: Rules,
     pub variables: Variables,
-    /// The share of the machine's CPU time above which the frequency is lowered. With `None`, it is
-    /// not lowered even if samples are lost.
+    /// The share of the machine's CPU time above which all work is slowed. With `None`, none
+    /// is, even if samples are lost.
     pub cpu_budget: Option<f64>,
+    pub keep_debug_files: Option<KeepDebugFiles>,
     pub tap: Option<Tap>,
     pub filter: Option<source::Filter>,
 }
@@ -68,7 +69,15 @@ impl Options {
             is_recording: false,
         };
         let (rules, variables) = Default::default();
-        Self { source, rules, variables, cpu_budget: None, tap: None, filter: None }
+        Self {
+            source,
+            rules,
+            variables,
+            cpu_budget: None,
+            keep_debug_files: None,
+            tap: None,
+            filter: None,
+        }
     }
 }
 
@@ -85,12 +94,12 @@ enum Message {
     Snapshot(Snapshot),
     /// A process's sleeping threads.
     Sleepers(ProcessKey, Vec<Sleeper>),
-    /// The stacks of threads that the census found, and records for runtimes.
-    Read(Vec<RawSample>, Vec<Vec<u8>>),
+    /// The stacks of threads that the census found, records for runtimes, and the CPU time that it took.
+    Read(Vec<RawSample>, Vec<Vec<u8>>, u64),
     /// With the CPU time that it took.
     Surveyed(Vec<Surveyed>, u64),
-    /// A scan of all processes has ended.
-    Scanned,
+    /// A scan of all processes has ended, and took this CPU time.
+    Scanned(u64),
     /// The processes that `/proc` listed at `time`.
     Listed {
         alive: FxHashSet<u32>,

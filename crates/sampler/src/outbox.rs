@@ -24,6 +24,8 @@ pub struct Outbox {
     /// The last reading, and its time.
     cpu_ticks: (Option<CpuClocks>, u64),
     pub is_quiet: bool,
+    /// Further charges to a sample, such as for a wait that goes on, that were lost. Each counts as a sample.
+    pub lost_repeats: u64,
     pub events: EventSet,
 }
 
@@ -36,6 +38,7 @@ impl Outbox {
             began: 0,
             cpu_ticks: (None, 0),
             is_quiet: false,
+            lost_repeats: 0,
             events: EventSet::default(),
         }
     }
@@ -49,15 +52,14 @@ impl Outbox {
         self.frames > BATCH_FRAMES
     }
 
-    pub fn add(&mut self, samples: impl Iterator<Item = Sample>, health: &Health) {
-        for sample in samples {
-            if self.frames < 10 * BATCH_FRAMES {
-                self.frames += sample.frames.len() + 1;
-                self.batch.samples.push(sample);
-            } else if !sample.is_repeat {
-                self.batch.lost += 1;
-                health.lost_in_queue.add(1);
-            }
+    pub fn add(&mut self, sample: Sample, health: &Health) {
+        if self.frames < 10 * BATCH_FRAMES {
+            self.frames += sample.frames.len() + 1;
+            self.batch.samples.push(sample);
+        } else {
+            self.batch.lost += 1;
+            self.lost_repeats += u64::from(sample.is_repeat);
+            health.lost_in_queue.add(1);
         }
     }
 
@@ -93,5 +95,21 @@ impl Outbox {
             Some(refused) => self.batch = refused,
             None => (self.began, self.frames) = (end, 0),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waiting_time_for_which_there_is_no_room_is_counted_as_lost() {
+        let (mut outbox, health) =
+            (Outbox::new(Box::new(|batch, _| Some(batch))), Health::default());
+        outbox.frames = 10 * BATCH_FRAMES - 1;
+        let charge =
+            Sample { is_repeat: true, ..Sample::new(0, 1, Default::default(), Vec::new()) };
+        (0..3).for_each(|_| outbox.add(charge.clone(), &health));
+        assert_eq!((outbox.batch.samples.len(), outbox.batch.lost, health.lost()), (1, 2, 2));
     }
 }

@@ -194,6 +194,7 @@ fn a_sample_waits_for_a_slow_binary_and_is_then_cut_and_counted() {
     bench.map(1, "/on/a/hung/mount", 7);
     bench.sample(2, 0);
     assert!(bench.advance(3).is_empty() && bench.advance(9 * SECOND).is_empty());
+    assert_eq!([2, 3].map(|asked| bench.pipeline.count_unfinished(asked)), [0, 1]);
     let stacks = Vec::from_iter(bench.advance(11 * SECOND).iter().map(describe));
     assert_eq!(stacks, ["[truncated: binary unreadable];/on/a/hung/mount"]);
     assert_eq!(bench.health.truncated.iter().map(|it| it.get()).sum::<u64>(), 1);

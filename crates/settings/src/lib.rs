@@ -12,7 +12,7 @@ use serde::Deserialize;
 pub use self::{
     event::{Event, EventSet, Trigger},
     rules::{CgroupPath, RuleSet, Rules},
-    values::{Age, Frequency, Percent, Size, Url},
+    values::{Age, CpuBudget, Frequency, Percent, Size, Url},
     variables::Variables,
 };
 

@@ -65,6 +65,37 @@ impl TryFrom<String> for Percent {
     }
 }
 
+/// The share of the machine's CPU time that the daemon may take.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum CpuBudget {
+    /// A higher frequency is a wish for more work, so this grows with it.
+    Auto,
+    Fixed(Percent),
+}
+
+impl CpuBudget {
+    const AUTO_SHARE: f64 = 0.03;
+    const AUTO_HERTZ: f64 = 49.0;
+
+    pub fn share_at(self, Frequency(hertz): Frequency) -> f64 {
+        match self {
+            Self::Auto => {
+                (Self::AUTO_SHARE * (f64::from(hertz) / Self::AUTO_HERTZ).max(1.0)).min(1.0)
+            }
+            Self::Fixed(Percent(share)) => share,
+        }
+    }
+}
+
+impl TryFrom<String> for CpuBudget {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if text == "auto" { Ok(Self::Auto) } else { Percent::try_from(text).map(Self::Fixed) }
+    }
+}
+
 /// Bytes, written with a unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]

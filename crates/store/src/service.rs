@@ -311,11 +311,11 @@ impl Service {
         self.history.flush(sys::wall_nanos())
     }
 
-    /// Flushes first. Returns false if it is put off for a query.
+    /// Flushes first. Returns false if it is put off for a query, or for the CPU budget.
     fn maintain(&mut self) -> bool {
         let folder = self.folder.clone();
         let exclusion = folder.exclude_readers();
-        if exclusion.is_none()
+        if (exclusion.is_none() || self.health.budget.is_overdrawn())
             && self.last_maintenance.unwrap_or(self.started).elapsed() < MAX_POSTPONEMENT
         {
             return false;

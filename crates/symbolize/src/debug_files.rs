@@ -11,7 +11,7 @@ use std::{
 
 use lru::LruCache;
 use profiler_binary::{
-    OpenFile,
+    DebugFiles, OpenFile,
     elf::Elf,
     load::content_hash,
     open::{Root, Version},
@@ -105,11 +105,12 @@ impl Finder {
         self.folders = settings.debug_dirs;
     }
 
-    /// The binary of a module in history, if its path still has the same contents.
-    pub fn reopen(&mut self, info: &ModuleInfo) -> Option<Arc<OpenFile>> {
-        let file = Root::default()
-            .open(Some(Path::new(&info.path)).filter(|it| it.is_absolute())?)
-            .ok()?;
+    /// The binary of a module in history, if its path still has the same contents. Without `may_copy`, one on
+    /// a removable mount is left alone.
+    pub fn reopen(&mut self, info: &ModuleInfo, may_copy: bool) -> Option<Arc<OpenFile>> {
+        let path = Some(Path::new(&info.path)).filter(|it| it.is_absolute())?;
+        let file =
+            Root::default().open(path).ok().filter(|it| may_copy || it.replica().is_none())?;
         let hash = *self
             .hashes
             .get_or_insert(file.version, || content_hash(&file, &file.reader().ok()?).ok());
@@ -169,9 +170,11 @@ impl Finder {
         files.binary.take_if(|_| unreadable.is_some());
         let has_dwarf =
             |file: &Arc<OpenFile>| inspect(file, |elf| elf.has_dwarf()).unwrap_or(false);
+        let kept =
+            files.binary.as_ref().and_then(|it| it.debug_files.get().cloned()).unwrap_or_default();
         if !files.binary.as_ref().is_some_and(has_dwarf) {
-            match self.find_debug_file(info, &files) {
-                Ok(debug) => files.debug = Some(Arc::new(debug)),
+            match kept.debug.map_or_else(|| self.find_debug_file(info, &files).map(Arc::new), Ok) {
+                Ok(debug) => files.debug = Some(debug),
                 Err(refusal) => {
                     files.problem =
                         refusal.map(|detail| Problem::new(ProblemKind::DebugFileRefused, detail))
@@ -179,11 +182,19 @@ impl Finder {
             }
         }
         if let Some(dwarf) = files.debug.clone().or(files.binary.clone().filter(has_dwarf)) {
-            self.find_alt_file(info, &dwarf, &mut files);
+            self.find_alt_file(info, &dwarf, kept.alt, &mut files);
             let name = format!("{}.dwp", info.path.rsplit('/').next().unwrap_or_default());
             let candidates = self.by_name(info, &files.root(), Path::new(&name));
-            files.package =
-                candidates.iter().find_map(|candidate| candidate.open(info).ok()).map(Arc::new);
+            let search = || candidates.iter().find_map(|it| it.open(info).ok()).map(Arc::new);
+            files.package = kept.package.or_else(search);
+        }
+        let is_partial =
+            files.debug.as_ref().or(files.binary.as_ref()).is_some_and(|it| it.lacks_debug_info());
+        if is_partial {
+            let detail = "it is on a removable mount, and there was no time or no room to copy its debug information";
+            let remedy = "let it run for longer, free some of the data folder's disk, or keep it on the root file system".into();
+            files.problem =
+                Some(Problem { remedy, ..Problem::new(ProblemKind::DebugInfoUnusable, detail) });
         }
         if let Some(cause) = unreadable.filter(|_| files.debug.is_none()) {
             let detail = format!("the binary cannot be read: {cause}");
@@ -191,7 +202,7 @@ impl Finder {
         }
         let mut hasher = crc32fast::Hasher::new();
         // A helper that has an overwritten binary mapped must not go on using it.
-        hasher.update(&[files.binary.is_some().into()]);
+        hasher.update(&[u8::from(files.binary.is_some()) | u8::from(is_partial) << 1]);
         for file in [&files.debug, &files.alt, &files.package].into_iter().flatten() {
             hasher.update(&file.version.to_bytes());
         }
@@ -270,7 +281,13 @@ impl Finder {
         }
     }
 
-    fn find_alt_file(&mut self, info: &ModuleInfo, dwarf: &OpenFile, files: &mut Files) {
+    fn find_alt_file(
+        &mut self,
+        info: &ModuleInfo,
+        dwarf: &OpenFile,
+        kept: Option<Arc<OpenFile>>,
+        files: &mut Files,
+    ) {
         let Some((path, build_id)) = inspect(dwarf, |elf| elf.alt_link()).flatten() else { return };
         let (root, path) = (files.root(), Path::new(&path));
         let mut candidates = self.by_build_id(&root, &build_id);
@@ -293,11 +310,9 @@ impl Finder {
                 .ok()
                 .filter(|file| inspect(file, |elf| elf.build_id()).as_ref() == Some(&build_id))
         };
-        files.alt = candidates
-            .iter()
-            .find_map(open)
-            .or_else(|| open(&self.download(&build_id)?))
-            .map(Arc::new);
+        let mut search =
+            || candidates.iter().find_map(open).or_else(|| open(&self.download(&build_id)?));
+        files.alt = kept.or_else(move || search().map(Arc::new));
         if files.alt.is_none() {
             let detail =
                 format!("its debug information needs {}, which was not found", path.display());
@@ -320,6 +335,15 @@ impl Finder {
             .reader()
             .ok()
     }
+}
+
+/// Copies those of a binary's debug files that are on a removable mount. Call it while the binary runs.
+pub fn keep_debug_files(info: &ModuleInfo, binary: Arc<OpenFile>) -> DebugFiles {
+    let Files { debug, alt, package, .. } =
+        Finder::new(Settings::default(), PathBuf::new()).find(info, Some(binary));
+    let [debug, alt, package] = [debug, alt, package]
+        .map(|file| file.filter(|it| it.replica().is_some() && it.reader().is_ok()));
+    DebugFiles { debug, alt, package }
 }
 
 fn inspect<T>(file: &OpenFile, look: impl FnOnce(&Elf<'_>) -> T) -> Option<T> {

@@ -25,7 +25,10 @@ use profiler_sample::{Module, ModuleInfo};
 use profiler_settings::Symbols as Settings;
 use profiler_sys::threads::spawn_essential;
 
-pub use self::protocol::{Found, Names, Target};
+pub use self::{
+    debug_files::keep_debug_files,
+    protocol::{Found, Names, Target},
+};
 
 /// Stands for the debug files that names came from. It changes when others are installed.
 pub type SourceId = u64;

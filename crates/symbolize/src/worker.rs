@@ -10,7 +10,7 @@ use std::{
 };
 
 use lru::LruCache;
-use profiler_binary::OpenFile;
+use profiler_binary::{Coverage, OpenFile};
 use profiler_health::Health;
 use profiler_profile::{Problem, ProblemKind};
 use profiler_sample::ModuleInfo;
@@ -39,7 +39,7 @@ struct Session {
     id: u64,
     source: SourceId,
     used: Instant,
-    /// Set if its files must be closed as soon as no process maps them.
+    /// Set if its files, or the copies of them, are to be closed as soon as no process maps them.
     pinning: Option<Weak<OpenFile>>,
 }
 
@@ -59,6 +59,7 @@ pub struct Worker {
     next_session: u64,
     last_asked: Option<Instant>,
     is_in_round: bool,
+    rests_until: Instant,
     /// The files of running processes, which history may ask about.
     live: HashMap<ModuleInfo, Weak<OpenFile>>,
     /// Files that the helper failed on, so that it is not made to fail on them again.
@@ -76,6 +77,7 @@ impl Worker {
             next_session: 0,
             last_asked: None,
             is_in_round: false,
+            rests_until: Instant::now(),
             live: HashMap::new(),
             failed: LruCache::with_hasher(MAX_REMEMBERED, FxBuildHasher),
             health,
@@ -89,12 +91,27 @@ impl Worker {
             } else {
                 Duration::MAX
             }) {
+                Ok(command @ (Command::Name { .. } | Command::Code { binary: Some(_), .. })) => {
+                    self.handle_within_budget(command)
+                }
                 Ok(command) => self.handle(command),
                 Err(mpsc::RecvTimeoutError::Timeout) => {}
                 Err(mpsc::RecvTimeoutError::Disconnected) => return,
             }
             self.close_unused();
         }
+    }
+
+    /// For the work that history asks for by itself.
+    fn handle_within_budget(&mut self, command: Command) {
+        if !self.health.budget.is_overdrawn() {
+            return self.handle(command);
+        }
+        self.health.budget.rest_until(self.rests_until);
+        let before = self.health.usage().1.cpu_seconds;
+        let ((), own_nanos) = profiler_sys::cpu_nanos_of(|| self.handle(command));
+        let cost = self.health.usage().1.cpu_seconds - before + own_nanos as f64 / 1e9;
+        self.rests_until = Instant::now() + self.health.budget.rest_for(cost);
     }
 
     fn handle(&mut self, command: Command) {
@@ -107,7 +124,8 @@ impl Worker {
                 done(self.name(&module.info, &files, &targets));
             }
             Command::Improve { info, known, targets, done } => {
-                let binary = self.binary_of(&info);
+                // One that has been named gains nothing from its own file, which is not worth a copy.
+                let binary = self.binary_of(&info, known.is_none());
                 let files = self.finder.find(&info, binary);
                 let is_better = match known {
                     None => true,
@@ -119,7 +137,7 @@ impl Worker {
                 }
             }
             Command::Code { info, binary, addresses, done } => {
-                let binary = binary.or_else(|| self.binary_of(&info));
+                let binary = binary.or_else(|| self.binary_of(&info, true));
                 let files = self.finder.find(&info, binary);
                 let read = |helper: &mut Helper, session: u64, find_unit: FindUnit<'_>| {
                     helper.code(session, &addresses, find_unit)
@@ -128,6 +146,7 @@ impl Worker {
                     files
                         .binary
                         .as_ref()
+                        .filter(|binary| binary.coverage() == Coverage::Whole)
                         .and_then(|_| self.with_helper(&info, &files, read))
                         .unwrap_or_default(),
                 );
@@ -156,8 +175,8 @@ impl Worker {
         }
     }
 
-    fn binary_of(&mut self, info: &ModuleInfo) -> Option<Arc<OpenFile>> {
-        self.live.get(info).and_then(Weak::upgrade).or_else(|| self.finder.reopen(info))
+    fn binary_of(&mut self, info: &ModuleInfo, may_copy: bool) -> Option<Arc<OpenFile>> {
+        self.live.get(info).and_then(Weak::upgrade).or_else(|| self.finder.reopen(info, may_copy))
     }
 
     fn name(&mut self, info: &ModuleInfo, files: &Files, targets: &[Target]) -> Named {

@@ -51,6 +51,12 @@ pub fn thread_cpu_nanos() -> u64 {
     nanos(ClockId::ThreadCPUTime) as u64
 }
 
+/// Also returns the CPU time that the work took on this thread.
+pub fn cpu_nanos_of<T>(work: impl FnOnce() -> T) -> (T, u64) {
+    let before = thread_cpu_nanos();
+    (work(), thread_cpu_nanos() - before)
+}
+
 pub fn boot_nanos() -> u64 {
     nanos(ClockId::Boottime) as u64
 }

@@ -94,6 +94,7 @@ impl Delivery {
         let interval = self.backend.interval.0.as_secs() as i64;
         // Time in which the daemon did not run is crossed in growing strides.
         let mut stride = interval;
+        let mut cpu_nanos = 0;
         loop {
             self.advance(done)?;
             let Some(kept) = self.wait_until_stored(done, done + interval)? else {
@@ -113,6 +114,7 @@ impl Delivery {
                 _ if end > done + interval => stride = interval,
                 Ok((profiles, reached)) => {
                     self.deliver(profiles)?;
+                    self.sleep(self.engine.health.budget.rest_for_own_work(&mut cpu_nanos))?;
                     (done, stride) = (reached, interval);
                 }
                 Err(error @ QueryError::Read(ReadError::Overflow)) => {

@@ -23,6 +23,7 @@ mod linking;
 mod live;
 mod managed;
 mod names;
+mod neighbour;
 mod page;
 mod parallel;
 mod processes;

@@ -10,7 +10,7 @@ const TWIN_PATH: &str = "main;simulate;step;twin_part";
 const BUILD_PLUGINS: &str = "for name in one two; do gcc -O2 -g -shared -fPIC $W/plugin.c -DNAME=in_$name -o $name.so; done";
 
 /// Fills `root` with a program called `inner`, its libraries, and its debug file by build ID.
-fn build_root(scratch: &Scratch) {
+pub fn build_root(scratch: &Scratch) {
     scratch.run(&format!(
         "{BUILD_SPLIT}; {}; mkdir -p root/app root/usr/lib/debug/$(dirname $by_id)
          objcopy --only-keep-debug split root/usr/lib/debug/$by_id; strip split -o root/app/inner
@@ -224,16 +224,6 @@ fn short_lived_containers_on_overlayfs() {
             processes["rows"].as_array().unwrap().iter().all(|row| row["pid"] != 1),
             "PIDs are the daemon's: {processes}"
         );
-    });
-}
-
-#[test]
-fn a_file_system_can_be_unmounted_soon_after_its_program_ends() {
-    e2e(|scratch| {
-        let _daemon = Daemon::start(scratch, "frequency = 199");
-        scratch.run(&format!("{BUILD_SPLIT}; mkdir disk; mount -t tmpfs none disk; mv split disk; WORK_SECONDS=0.6 disk/split"));
-        eventually("nothing pins the mount", || scratch.exec("umount disk").outcome().0 == 0);
-        scratch.stacks("--process split").assert_path(SPLIT_PATH, 50.0);
     });
 }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use procfs::process::{MMapPath, Process};
-use profiler_binary::open::Root;
+use profiler_binary::{OpenFile, open::Root};
 
 use super::metadata::{DOCUMENT, METHOD_DEBUG_INFORMATION, Metadata, signed, unsigned};
 use crate::managed::{Memory, Source};
@@ -20,6 +20,13 @@ const MAX_PATH: usize = 4096;
 impl Source for File {
     fn read(&self, address: u64, buffer: &mut [u8]) -> bool {
         self.read_at(buffer, address).is_ok_and(|len| len > 0)
+    }
+}
+
+/// It is open only while it is read, so that its mount stays free.
+impl Source for OpenFile {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> bool {
+        self.reader_of_any_version().is_ok_and(|file| Source::read(&file, address, buffer))
     }
 }
 
@@ -39,7 +46,7 @@ pub struct Lines {
 }
 
 impl Pdb {
-    pub fn new(file: File, bytes: usize) -> Option<Self> {
+    pub fn new(file: impl Source + 'static, bytes: usize) -> Option<Self> {
         let mut file = Memory::new(0, Box::new(file));
         Some(Self { metadata: Metadata::read(0, &mut file)?, file, bytes })
     }
@@ -63,7 +70,7 @@ impl Pdb {
         let found = Root::of_thread(pid)?.open(&path).ok()?;
         let user = std::fs::metadata(format!("/proc/{pid}")).ok()?.uid();
         let may_read = found.world_readable || [found.owner, 0].contains(&user);
-        let mut pdb = Self::new(found.reader().ok().filter(|_| may_read)?, 0)?;
+        let mut pdb = Self::new(may_read.then_some(found)?, 0)?;
         (pdb.file.get(pdb.metadata.pdb?, 0) == Some(*identity)).then_some(pdb)
     }
 

@@ -48,9 +48,12 @@ pub struct Reader {
     uid: u32,
     /// When the process started, in nanoseconds since 1970.
     started: i64,
-    /// The process's root, and its PID there. They are kept, as a map may be written at its exit.
+    /// The process's root, and its PID there. They are kept, as a map may be written at its exit. A root
+    /// on a removable mount can then be reached only if it is still mounted.
     home: Option<(Root, u32)>,
     dump_path: Option<PathBuf>,
+    /// [`AddressSpace::files_mapped`] when that was last looked for.
+    searched: u64,
     map: Progress,
     dump: Progress,
     /// When the process started, on the monotonic clock or before.
@@ -69,6 +72,7 @@ impl Reader {
             started,
             home: None,
             dump_path: None,
+            searched: 0,
             map,
             dump,
             earliest,
@@ -83,7 +87,8 @@ impl Reader {
             name.starts_with("jit-") && name.ends_with(".dump")
         };
         self.uid = uid;
-        if self.dump_path.is_none() {
+        let searched = std::mem::replace(&mut self.searched, space.files_mapped());
+        if self.dump_path.is_none() && searched != self.searched {
             self.dump_path =
                 space.files().map(|it| &*it.region.path).find(is_dump).map(Path::to_path_buf);
         }

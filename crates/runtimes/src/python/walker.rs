@@ -15,14 +15,16 @@ use crate::interpreted::{
 };
 
 const THREAD_NEXT: i32 = 8;
+const THREAD_INTERPRETER: i32 = 16;
 /// The least owner of a frame that is a stand-in.
 const OWNED_BY_NATIVE_CALL: i32 = 3;
-/// A thread that is not found among so many states is not looked for in its next samples.
+/// No more states are searched. A thread that is not among them is not looked for in its next samples.
 const MANY_STATES: i32 = 256;
 const SAMPLES_WITHOUT_SEARCH: i32 = 15;
 
 /// A thread's state holds its `pthread_t`, which its thread pointer gives in glibc and musl alike. It has one in
-/// each interpreter that it has entered, and the newest interpreter comes first.
+/// each interpreter that it has entered, and the newest interpreter comes first. Its first state is also the value of
+/// a `pthread_key_t`, which spares a search through those of all threads.
 pub fn write(layout: &Layout) -> Arc<Walker> {
     assemble(|a, done| {
         let memo = a.input(input::MEMO);
@@ -33,6 +35,7 @@ pub fn write(layout: &Layout) -> Arc<Walker> {
             memo.set(memo - 1);
             done.leave();
         });
+        let (values, stride) = threads::key_values(a);
         a.repeat(|no_more| {
             no_more.leave_if(interpreter.is_zero());
             a.block(|found| {
@@ -43,8 +46,19 @@ pub fn write(layout: &Layout) -> Arc<Walker> {
                     state.set(memo);
                     found.leave_if(innermost_frame(state, layout).is_set());
                 });
+                a.count_to(threads::KEYS, |key, _| {
+                    a.block(|other| {
+                        state.set((values + key * stride).at(0));
+                        other.leave_if(!state.at(THREAD_INTERPRETER).is(interpreter));
+                        other.leave_if(!threads::is_own(a, state.at(layout.thread_id)));
+                        memo.set(state);
+                        found.leave_if(innermost_frame(state, layout).is_set());
+                    });
+                });
                 state.set(interpreter.at(layout.interpreter_threads));
+                searched.set(0);
                 a.repeat(|last| {
+                    a.when(!searched.is_below(MANY_STATES), || state.set(0));
                     last.leave_if(state.is_zero());
                     a.when(threads::is_own(a, state.at(layout.thread_id)), || {
                         memo.set(state);

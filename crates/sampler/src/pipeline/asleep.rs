@@ -11,6 +11,10 @@ use crate::stacks::Stacks;
 const ASLEEP_A_BATCH: usize = 64;
 
 impl Pipeline {
+    pub fn has_unread(&self) -> bool {
+        !self.unread.is_empty() || !self.being_read.is_empty()
+    }
+
     /// The next sleeping threads whose stacks are to be read, if there is room for those.
     pub fn take_unread(&mut self) -> Vec<RawSample> {
         if !self.being_read.is_empty() || self.waiting_bytes > self.max_waiting_bytes / 4 {

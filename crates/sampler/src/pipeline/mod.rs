@@ -15,6 +15,7 @@ use profiler_runtimes::{Now, Runtime, Runtimes, Urgency};
 use profiler_sample::{Frame, Sample, Task};
 use profiler_settings::{CgroupPath, Event, Rules};
 use profiler_sys::{SECOND, workers::Workers};
+use rustc_hash::FxHashSet;
 
 use crate::{
     kernel_frames::KernelFrames,
@@ -206,6 +207,12 @@ impl Pipeline {
         if is_runtime_busy || awaits_sleepers { Some(0) } else { oldest_waiting }
     }
 
+    /// The samples from before `time` that have no stack yet.
+    pub fn count_unfinished(&self, time: u64) -> usize {
+        let all = self.waiting.iter().chain(&self.unread).chain(&self.being_read);
+        all.filter(|it| it.job.is_sample && it.job.raw.header.time < time).count()
+    }
+
     pub fn should_drain_often(&self) -> bool {
         self.now.monotonic < self.drain_often_until
     }
@@ -232,8 +239,8 @@ impl Pipeline {
         self.retry(now);
         self.processes.sweep(now);
         self.ledger.delays.sweep(|pid| self.processes.get(pid).is_some());
-        let is_awaited = |key: ProcessKey| self.waiting.iter().any(|it| it.job.process == key);
-        self.stacks.runtimes.sweep(|key| self.processes.is_running(key) || is_awaited(key));
+        let awaited = FxHashSet::from_iter(self.waiting.iter().map(|it| it.job.process));
+        self.stacks.runtimes.sweep(|key| self.processes.is_running(key) || awaited.contains(&key));
         self.stacks.sweep_hints(|pid| self.processes.get(pid).is_some(), &mut self.requests);
     }
 

@@ -12,6 +12,8 @@ use crate::Message;
 
 /// How often the census is taken: for sizes alone, for blocks too, and in a recording of chosen processes.
 const CENSUS_NANOS: [u64; 3] = [5 * SECOND, SECOND, SECOND / 10];
+/// A census that is put off for longer than one of history's windows is told of.
+const NOTABLE_DELAY: Duration = Duration::from_secs(10);
 
 impl Loop {
     /// `None` if no event needs one, or sampling has stopped.
@@ -32,13 +34,18 @@ impl Loop {
         let (Some(interval), now) = (self.census_interval(), sys::monotonic_nanos()) else {
             return Duration::MAX;
         };
+        // Another would only add to the threads that are yet to be read. The end of a reading wakes the loop.
+        if self.pipeline.has_unread() && !is_asked {
+            return Duration::MAX;
+        }
         // One that is nearly due spares a wake-up.
-        let remaining = self.census.remaining(interval, now);
+        let allowance = self.governor.allowance();
+        let remaining = self.census.remaining(interval, allowance, now);
         if remaining > Duration::from_nanos(interval / 4) && !is_asked {
             return remaining;
         }
-        let before = sys::thread_cpu_nanos();
-        let result = self.source.take_census(&mut self.pipeline.inbox);
+        let (result, cost) =
+            sys::cpu_nanos_of(|| self.source.take_census(&mut self.pipeline.inbox));
         self.health.report(
             "the census",
             result
@@ -47,32 +54,44 @@ impl Loop {
         );
         self.pipeline.ledger.suspended = sys::boot_nanos().saturating_sub(sys::monotonic_nanos());
         let censuses = &mut self.pipeline.ledger.censuses;
-        (*censuses, self.census.last) = ([censuses[1], now], now);
-        self.census.note_cost(sys::thread_cpu_nanos() - before);
-        self.census.remaining(interval, now)
+        *censuses = [censuses[1], now];
+        self.census.begin(now);
+        self.census.note_cost(cost);
+        self.census.remaining(interval, allowance, now)
+    }
+
+    pub(super) fn report_census_delay(&self) {
+        let (census, allowance) = (&self.census, self.governor.allowance());
+        let interval =
+            self.census_interval().map(|it| census.remaining(it, allowance, census.last));
+        let problem = (interval > Some(NOTABLE_DELAY)).then(|| {
+            "long waits and resident sizes are looked at less often than every 10 s, to save CPU time: \
+             totals stay right, but their times are rough"
+                .into()
+        });
+        self.health.report("the census's interval", problem);
     }
 
     /// Has runtimes read their own tasks and records, if that is due. Returns the time until it is.
     pub(super) fn survey(&mut self, now: u64) -> Duration {
-        let events = self.outbox.events;
+        let (events, allowance) = (self.outbox.events, self.governor.allowance());
         let is_wanted = (events.has(Event::OFF_CPU) || events.has(Event::ALLOCATED))
             && self.surveying.is_none();
         let Some(interval) = self.census_interval().filter(|_| is_wanted) else {
             self.survey.last = self.surveying.unwrap_or(now);
             return Duration::MAX;
         };
-        if self.survey.remaining(interval, now) < Duration::from_nanos(interval / 4) {
-            let since = std::mem::replace(&mut self.survey.last, now);
-            let (surveys, mailbox) =
-                (self.pipeline.stacks.runtimes.surveys(events, now - since), self.mailbox.clone());
-            let has_work = !surveys.is_empty();
+        if self.survey.remaining(interval, allowance, now) < Duration::from_nanos(interval / 4) {
+            let surveys = self.pipeline.stacks.runtimes.surveys(events, now - self.survey.last);
+            self.survey.begin(now);
+            let (has_work, mailbox) = (!surveys.is_empty(), self.mailbox.clone());
             let job = move || {
-                let before = sys::thread_cpu_nanos();
-                let results = surveys.into_iter().map(|survey| survey()).collect();
-                mailbox.send(Message::Surveyed(results, sys::thread_cpu_nanos() - before));
+                let (results, cost) =
+                    sys::cpu_nanos_of(|| surveys.into_iter().map(|survey| survey()).collect());
+                mailbox.send(Message::Surveyed(results, cost));
             };
             self.surveying = (has_work && self.workers.run(Workers::MEMORY, job)).then_some(now);
         }
-        self.survey.remaining(interval, now)
+        self.survey.remaining(interval, allowance, now)
     }
 }

@@ -11,9 +11,13 @@ const CPU_CHECK_NANOS: u64 = 2 * SECOND;
 const LISTING_NANOS: u64 = 60 * SECOND;
 /// Shifting the clocks' phase loses half a period on average, so it is done once in this many.
 const PERIODS_A_PHASE: u64 = 1500;
+/// A query has read history by then, and a later one about the past is not to be warned of what that one missed.
+const QUERY_NANOS: u64 = 30 * SECOND;
+
 /// When each chore was last done, on the monotonic clock.
 pub(super) struct Chores {
     pub sweep: u64,
+    pub last_query: u64,
     cpu_check: u64,
     listing: u64,
     phase_shift: u64,
@@ -21,7 +25,7 @@ pub(super) struct Chores {
 
 impl Chores {
     pub fn new(now: u64) -> Self {
-        Self { sweep: 0, cpu_check: now, listing: now, phase_shift: now }
+        Self { sweep: 0, last_query: now, cpu_check: now, listing: now, phase_shift: now }
     }
 
     pub fn are_due(&mut self, now: u64) -> bool {
@@ -53,26 +57,38 @@ impl Loop {
         if is_due(&mut self.chores.phase_shift, phase_nanos, now) {
             self.source.shift_phase();
         }
-        if let Some(budget) = self.cpu_budget.filter(|_| self.governor.is_due(now)) {
+        if self.governor.is_due(now) {
             let load = Load {
                 time: now,
                 cpu_seconds: self.health.cpu_seconds_without_queries(),
                 overflows: self.health.overflows(),
             };
             let before = self.frequency();
-            self.governor.judge(
-                load,
-                self.options.frequency,
-                budget * self.health.cpus.get() as f64,
-            );
+            self.governor.judge(load, self.options.frequency);
+            self.apply_budget();
             self.apply_frequency(before);
         }
-        if !self.is_scanning_all && std::mem::take(&mut self.pipeline.requests.scan_all) {
+        self.report_census_delay();
+        if is_due(&mut self.chores.last_query, QUERY_NANOS, now) {
+            self.health.late_samples.set(0);
+        }
+        // Events are lost when the machine is busiest, and a scan of all its processes then costs most.
+        let may_scan = !self.is_scanning_all
+            && self.full_scan.remaining(0, self.governor.allowance(), now).is_zero();
+        if may_scan && std::mem::take(&mut self.pipeline.requests.scan_all) {
             self.scan(self.options.scope);
         } else if is_due(&mut self.chores.listing, LISTING_NANOS, now) {
             let mailbox = self.mailbox.clone();
             self.workers.run(Workers::PROC, move || send_listing(&mailbox));
         }
+    }
+
+    /// Gives the governor its budget, and tells the other threads how things stand.
+    pub(super) fn apply_budget(&mut self) {
+        let cpus = self.health.cpus.get().max(1) as f64;
+        self.governor.set_budget(self.cpu_budget.map(|share| share * cpus));
+        let limit = self.governor.is_overdrawn().then(|| self.governor.allowance().share);
+        self.health.budget.limit_to(limit);
     }
 
     pub(super) fn frequency(&self) -> u32 {

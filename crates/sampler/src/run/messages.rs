@@ -22,7 +22,11 @@ impl Loop {
                 self.reading_sleepers.remove(&process);
                 self.pipeline.add_sleepers(process, sleepers);
             }
-            Message::Read(samples, records) => self.pipeline.add_read(samples, records),
+            Message::Read(samples, records, cost) => {
+                let ((), unwinding) =
+                    sys::cpu_nanos_of(|| self.pipeline.add_read(samples, records));
+                self.census.add_follow_up(cost + unwinding);
+            }
             Message::Surveyed(results, cost) => {
                 self.survey.note_cost(cost);
                 let time = self.surveying.take().unwrap_or_default();
@@ -40,7 +44,10 @@ impl Loop {
             Message::Snapshot(snapshot) => self.pipeline.processes.merge(snapshot),
             Message::Listed { alive, time } => self.pipeline.processes.keep_only(&alive, time),
             Message::Launch(gate) => self.source.launch(gate),
-            Message::Scanned => self.is_scanning_all = false,
+            Message::Scanned(cost) => {
+                self.is_scanning_all = false;
+                self.full_scan.add_follow_up(cost);
+            }
             Message::Sync(done) => self.syncs.push((sys::monotonic_nanos(), done)),
             Message::Configure(Configuration {
                 frequency,
@@ -61,6 +68,7 @@ impl Loop {
                 self.cpu_budget = Some(cpu_budget);
                 let before = self.frequency();
                 (self.options.frequency, self.governor) = (frequency, Governor::default());
+                self.apply_budget();
                 self.apply_frequency(before);
             }
             Message::Stop => {

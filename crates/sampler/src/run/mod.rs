@@ -19,6 +19,7 @@ use profiler_capture::{
 use profiler_health::Health;
 use profiler_process::ProcessKey;
 use profiler_runtimes::{Now, Urgency};
+use profiler_sample::Sample;
 use profiler_settings::{Event, EventSet};
 use profiler_sys as sys;
 use profiler_sys::{SECOND, workers::Workers};
@@ -75,6 +76,8 @@ pub struct Loop {
     chores: Chores,
     census: Schedule,
     survey: Schedule,
+    /// Of all processes in `/proc`.
+    full_scan: Schedule,
     /// When the survey that is under way began.
     surveying: Option<u64>,
     /// The queries that wait, each with when it asked.
@@ -95,7 +98,15 @@ impl Loop {
         sink: Sink,
         health: Arc<Health>,
     ) -> Result<Self> {
-        let Options { source: options, rules, variables, cpu_budget, tap, filter } = options;
+        let Options {
+            source: options,
+            rules,
+            variables,
+            cpu_budget,
+            keep_debug_files,
+            tap,
+            filter,
+        } = options;
         if options.is_recording {
             sys::threads::hurry();
         }
@@ -121,6 +132,7 @@ impl Loop {
             pipeline.begin_recording();
         }
         pipeline.stacks.tap = tap;
+        pipeline.stacks.catalog.keep_debug_files = keep_debug_files;
         pipeline.labeler.variables = variables.into();
         pipeline.is_command = options.scope == Scope::Descendants;
         pipeline.labeler.set_host(sys::host_name());
@@ -129,6 +141,7 @@ impl Loop {
         let mut this = Self {
             census: Schedule::new(divisor, 0),
             survey: Schedule::new(divisor / 5, now),
+            full_scan: Schedule::new(divisor, now),
             surveying: None,
             source,
             options,
@@ -162,6 +175,7 @@ impl Loop {
         this.outbox.begin(now);
         this.pipeline.ledger.censuses = [now; 2];
         this.publish_health(now);
+        this.apply_budget();
         Ok(this)
     }
 
@@ -183,7 +197,8 @@ impl Loop {
         self.health.report("events", Some(refusals.join("; ")).filter(|it| !it.is_empty()));
         self.health.events.set(events.0);
         self.pipeline.ledger.set_events(events, sys::monotonic_nanos());
-        (self.outbox.events, self.census.last) = (events, 0);
+        self.outbox.events = events;
+        self.census.begin(0);
         refusals
     }
 
@@ -203,9 +218,12 @@ impl Loop {
         let mut interval = Duration::ZERO;
         loop {
             self.wait(self.source.fds(), interval);
+            let earlier_syncs = self.syncs.len();
             let is_asked = self.handle_messages();
             let until_census = self.take_census(is_asked);
             let now = sys::monotonic_nanos();
+            // A query waits for the threads that its census has found, too.
+            self.syncs[earlier_syncs..].iter_mut().for_each(|(asked, _)| *asked = now);
             interval = self.drain(now);
             let is_drained = !interval.is_zero();
             let waiting_since =
@@ -223,22 +241,23 @@ impl Loop {
                 let has_everything = is_drained
                     && self.surveying.is_none_or(|since| since > asked)
                     && self.pipeline.inbox.samples.is_empty()
-                    && waiting_since.is_none_or(|since| since > asked);
+                    && waiting_since.is_none_or(|since| since > asked)
+                    && self.pipeline.count_unfinished(asked) == 0;
                 has_everything || now > asked + patience
             };
             if self.is_told_to_stop && self.stopped.is_some_and(is_settled) {
                 self.pipeline.retry(u64::MAX);
                 self.collect(now, true);
-                for sample in self.pipeline.ledger.allocations.take() {
-                    self.outbox.add(std::iter::once(sample), &self.health);
-                    if self.outbox.is_full() {
-                        self.hand_on(now, true);
-                    }
-                }
+                let in_use = self.pipeline.ledger.allocations.take();
+                self.add_in_batches(in_use, now, true);
                 return self.hand_on(now, true);
             }
             let settled: Vec<_> =
                 self.syncs.extract_if(.., |(asked, _)| is_settled(*asked)).collect();
+            if let Some(asked) = settled.iter().map(|(asked, _)| *asked).max() {
+                self.health.late_samples.set(self.pipeline.count_unfinished(asked) as u64);
+                self.chores.last_query = now;
+            }
             self.collect(now, !settled.is_empty());
             let must_hurry = self
                 .pipeline
@@ -263,16 +282,20 @@ impl Loop {
 
     fn stop(&mut self) {
         self.take_census(true);
+        self.health.budget.limit_to(None);
         self.stopped.get_or_insert(sys::monotonic_nanos());
         self.source.stop();
         self.source.request(KernelRequest::Finish);
     }
 
     fn longest_sleep(&self, now: u64, is_pipeline_waiting: bool) -> Duration {
-        if self.pipeline.should_drain_at_once() || self.outbox.events.has(Event::ALLOCATED) {
+        let may_hurry = !self.governor.is_overdrawn();
+        if (may_hurry && self.pipeline.should_drain_at_once())
+            || self.outbox.events.has(Event::ALLOCATED)
+        {
             return SHORTEST_INTERVAL;
         }
-        if self.options.is_recording || self.pipeline.should_drain_often() {
+        if self.options.is_recording || (may_hurry && self.pipeline.should_drain_often()) {
             return SHORT_INTERVAL;
         }
         let is_waiting = is_pipeline_waiting || !self.syncs.is_empty() || self.stopped.is_some();
@@ -309,9 +332,22 @@ impl Loop {
     }
 
     fn collect(&mut self, now: u64, flush: bool) {
-        self.outbox
-            .add(self.pipeline.take_finished(self.stopped.unwrap_or(now), flush), &self.health);
+        // Very many waiting threads are all charged at once, which is more than one batch holds.
+        let finished =
+            Vec::from_iter(self.pipeline.take_finished(self.stopped.unwrap_or(now), flush));
+        self.add_in_batches(finished, now, self.stopped.is_some());
         self.outbox.add_late_names(&mut self.pipeline.stacks.from_runtimes.late_names);
+    }
+
+    /// With `wait`, each full batch waits for room.
+    fn add_in_batches(&mut self, samples: impl IntoIterator<Item = Sample>, now: u64, wait: bool) {
+        for sample in samples {
+            let was_full = self.outbox.is_full();
+            self.outbox.add(sample, &self.health);
+            if self.outbox.is_full() && (wait || !was_full) {
+                self.hand_on(now, wait);
+            }
+        }
     }
 
     fn publish_health(&mut self, now: u64) {
@@ -319,7 +355,7 @@ impl Loop {
         let (health, dropped) = (&self.health, self.pipeline.ledger.dropped);
         let (taken, lost) = (taken + dropped, lost + dropped);
         self.outbox.add_lost(lost.saturating_sub(health.lost_in_ring.get()));
-        health.taken.set(taken);
+        health.taken.set(taken + self.outbox.lost_repeats);
         health.lost_in_ring.set(lost);
         health.lost_process_events.add(std::mem::take(&mut self.pipeline.processes.dropped));
         health.frequency.set(self.frequency().into());

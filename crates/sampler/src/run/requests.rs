@@ -44,8 +44,8 @@ impl Loop {
         if !asleep.is_empty() {
             let mailbox = self.mailbox.clone();
             self.workers.run(Workers::MEMORY, move || {
-                let (samples, records) = still::read(asleep);
-                mailbox.send(Message::Read(samples, records));
+                let ((samples, records), cost) = sys::cpu_nanos_of(|| still::read(asleep));
+                mailbox.send(Message::Read(samples, records, cost));
             });
         }
         for process in self.pipeline.requests.read_sleepers.drain(..) {
@@ -57,8 +57,9 @@ impl Loop {
                 self.reading_sleepers.insert(process);
             }
         }
+        let most_scans = MAX_SCANS_A_SECOND / self.governor.allowance().stretch as usize;
         for pid in self.pipeline.requests.scan_processes.drain(..) {
-            if self.scanned_lately.len() < MAX_SCANS_A_SECOND && self.scanned_lately.insert(pid) {
+            if self.scanned_lately.len() < most_scans && self.scanned_lately.insert(pid) {
                 let mailbox = self.mailbox.clone();
                 self.workers.run(Workers::PROC, move || send_snapshots(&[pid], &mailbox));
             }
@@ -68,11 +69,12 @@ impl Loop {
 
     pub(super) fn scan(&mut self, scope: Scope) {
         let mailbox = self.mailbox.clone();
+        self.full_scan.begin(sys::monotonic_nanos());
         self.is_scanning_all = self.workers.run(Workers::PROC, move || {
             let pids = if let Scope::Process(pid) = scope { vec![pid] } else { all_pids() };
-            send_snapshots(&pids, &mailbox);
+            let ((), cost) = sys::cpu_nanos_of(|| send_snapshots(&pids, &mailbox));
             send_listing(&mailbox);
-            mailbox.send(Message::Scanned);
+            mailbox.send(Message::Scanned(cost));
         });
     }
 }
