@@ -3,7 +3,7 @@
 use std::{fs::File, io, os::fd::AsFd};
 
 use profiler_sys::NANOS_PER_SECOND;
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxFlags};
+use rustix::fs::{FileType, Mode, OFlags};
 
 use crate::mounts;
 
@@ -47,23 +47,23 @@ pub struct Status {
 
 impl Status {
     pub fn of(handle: impl AsFd) -> io::Result<Self> {
-        let wanted = StatxFlags::BASIC_STATS | StatxFlags::MNT_ID;
-        let stat = rustix::fs::statx(handle, "", AtFlags::EMPTY_PATH, wanted)?;
-        if FileType::from_raw_mode(stat.stx_mode.into()) != FileType::RegularFile {
+        let stat = rustix::fs::fstat(&handle)?;
+        if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let nanos = |time: rustix::fs::StatxTimestamp| {
-            time.tv_sec.wrapping_mul(NANOS_PER_SECOND).wrapping_add(time.tv_nsec.into())
+        let nanos = |seconds: i64, nanos: u64| {
+            seconds.wrapping_mul(NANOS_PER_SECOND).wrapping_add_unsigned(nanos)
         };
         let version = Version {
-            device: mounts::device_of(&stat),
-            inode: stat.stx_ino,
-            size: stat.stx_size,
-            changed: nanos(stat.stx_ctime),
-            modified: nanos(stat.stx_mtime),
+            device: stat.st_dev,
+            inode: stat.st_ino,
+            size: stat.st_size.cast_unsigned(),
+            changed: nanos(stat.st_ctime, stat.st_ctime_nsec),
+            modified: nanos(stat.st_mtime, stat.st_mtime_nsec),
         };
-        let world_readable = stat.stx_mode & 0o004 != 0;
-        Ok(Self { version, mount: stat.stx_mnt_id, owner: stat.stx_uid, world_readable })
+        // Old kernels, on which only a user's recording runs, do not tell.
+        let mount = mounts::stat(&handle, "").map_or(0, |it| it.stx_mnt_id);
+        Ok(Self { version, mount, owner: stat.st_uid, world_readable: stat.st_mode & 0o004 != 0 })
     }
 }
 

@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -101,10 +100,10 @@ static void control_job(void) {
 }
 
 int main(void) {
-    int zero = open("/dev/zero", O_RDONLY), poller = epoll_create1(0);
+    int zero = open("/dev/zero", O_RDONLY), random = open("/dev/urandom", O_RDONLY), poller = epoll_create1(0);
     sigaction(SIGRTMIN, &(struct sigaction){.sa_handler = count_signal, .sa_flags = SA_RESTART}, NULL);
     while (time_is_left()) {
-        EXPECT(getrandom(sent, SIZE, 0) == SIZE);
+        EXPECT(read(random, sent, SIZE) == SIZE);
         for (int round = 0; round < 100; round++) EXPECT(read(zero, received, SIZE) == SIZE);
         transfer(0);
         transfer(1);
