@@ -48,6 +48,7 @@ pub mod call {
     pub const SETUID: u32 = 105;
     pub const SETREUID: u32 = 113;
     pub const SETRESUID: u32 = 117;
+    pub const SIGALTSTACK: u32 = 131;
     pub const MLOCKALL: u32 = 151;
     pub const PRCTL: u32 = 157;
     pub const SECCOMP: u32 = 317;
@@ -56,9 +57,20 @@ pub mod call {
     /// Not the kernel's: the dynamic loader has changed what is loaded, or is about to.
     pub const LOADER: u32 = 511;
 
-    pub const ALWAYS: [u32; 12] = [
-        SIGACTION, CLONE, FORK, EXECVE, SETUID, SETREUID, SETRESUID, MLOCKALL, PRCTL, SECCOMP,
-        EXECVEAT, CLONE3,
+    pub const ALWAYS: [u32; 13] = [
+        SIGACTION,
+        CLONE,
+        FORK,
+        EXECVE,
+        SETUID,
+        SETREUID,
+        SETRESUID,
+        SIGALTSTACK,
+        MLOCKALL,
+        PRCTL,
+        SECCOMP,
+        EXECVEAT,
+        CLONE3,
     ];
     pub const FOR_COUNTING: [u32; 2] = [SIGPROCMASK, SIGRETURN];
 }

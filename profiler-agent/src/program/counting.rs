@@ -5,7 +5,7 @@
 //! Go's handler has it come back much later and by a plain return, which only a trap can catch. So where the original
 //! is no trap, only a fault is treated in this way.
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use profiler_agent::{
     counting::{Loaded, Original, Place},
@@ -23,6 +23,8 @@ use super::{
 /// By a hash of the stack pointer: where in a copy a thread was interrupted.
 static INTERRUPTIONS: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; 4096];
 
+/// Set once the recorder has missed a step of the loader. Other code may then be where a counted binary was.
+pub static IS_UNWATCHED: AtomicBool = AtomicBool::new(false);
 static HIGHEST_COUNTERS: AtomicU64 = AtomicU64::new(0);
 
 fn interruption(sp: u64) -> &'static AtomicU64 {
@@ -135,7 +137,10 @@ pub fn on_signal_return(sp: u64) {
     if is_on() {
         // SAFETY: the kernel is about to read the same structure.
         let context = unsafe { &mut *(sp as *mut Context) };
-        context.ip = way_back(context.ip, context.sp).unwrap_or(context.ip);
+        let was_shown = original_of(interruption(context.sp).load(Relaxed)) == Some(context.ip);
+        if was_shown || !IS_UNWATCHED.load(Relaxed) {
+            context.ip = way_back(context.ip, context.sp).unwrap_or(context.ip);
+        }
     }
 }
 

@@ -41,10 +41,12 @@ pub fn follow(call: &Call) -> Option<i64> {
 #[inline(never)]
 fn end_tracing() {
     const QUEUED: u64 = u32::MAX as u64;
-    let (signal, mut info) = (SIGNAL as u64, [0_u64; 16]);
-    (info[0], info[1], info[3]) = (signal, QUEUED, EXEC_FAILED);
+    // It is not on the stack, as a goroutine's has only some 800 bytes to spare.
+    static INFO: [u64; 16] =
+        [SIGNAL as u64, QUEUED, 0, EXEC_FAILED, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+    let signal = SIGNAL as u64;
     let blocked = system::change_mask(mask::UNBLOCK, system::bit(signal));
     let (pid, tid) = (system::pid().into(), system::tid().into());
-    system::plain(number::TGSIGQUEUEINFO, [pid, tid, signal, address_of(&info)]);
+    system::plain(number::TGSIGQUEUEINFO, [pid, tid, signal, address_of(&INFO)]);
     system::change_mask(mask::SET, blocked);
 }

@@ -46,6 +46,7 @@ fn have_hooked(kind: u32) -> bool {
     }
     let answer =
         Visit::begin().and_then(|pool| letter::ask(&pool, kind, [address_of(&INSTALLED), 0]));
+    counting::IS_UNWATCHED.fetch_or(answer.is_none(), Relaxed);
     let [hooks, counters] = answer.unwrap_or([hooks::IMPOSSIBLE, 0]);
     counting::use_counters(counters);
     IS_WHOLLY_HOOKED.fetch_or(hooks == hooks::WHOLLY, Relaxed) || hooks != hooks::IMPOSSIBLE
@@ -76,6 +77,7 @@ pub extern "C" fn before_call(call: &mut Call) -> u32 {
         number => {
             match number {
                 call::SIGRETURN => counting::on_signal_return(call.stack_pointer()),
+                call::SIGALTSTACK => signals::note_stack(first),
                 call::LOADER if !have_hooked(kind::LOADED) => leave(reason::NO_HOOKS),
                 // A filter may kill for any call. One without rules only asks what the kernel supports.
                 call::PRCTL

@@ -68,6 +68,7 @@ static HAS_TAKEN_OVER: AtomicBool = AtomicBool::new(false);
 /// The signals for which the program has a handler. They wait while the agent's runs. The others must not: a signal
 /// that is blocked is never dropped as ignored, and so would wake another thread from its system call.
 static HANDLED: AtomicU64 = AtomicU64::new(0);
+static HAS_SMALL_SIGNAL_STACK: AtomicBool = AtomicBool::new(false);
 static ACTIONS: [Shared<Action>; 64] = [const { Shared::new(NO_ACTION) }; 64];
 
 fn program_action(signal: u64) -> &'static Shared<Action> {
@@ -91,9 +92,10 @@ fn exchange(signal: u64, action: Option<&Action>) -> Result<Action, i64> {
 
 /// Runtimes with small stacks give each thread another for signals.
 fn own_action() -> Action {
+    let on_stack = if HAS_SMALL_SIGNAL_STACK.load(Relaxed) { 0 } else { flag::ON_STACK };
     Action {
         handler: handler(),
-        flags: flag::INFO | flag::RESTORER | flag::ON_STACK | flag::RESTART,
+        flags: flag::INFO | flag::RESTORER | on_stack | flag::RESTART,
         restorer: label!("agent_signal_return"),
         mask: HANDLED.load(Relaxed),
     }
@@ -133,7 +135,26 @@ fn note_handler(signal: u64, is_handled: bool) {
         false => HANDLED.fetch_and(!bit(signal), Relaxed),
     };
     if (before & bit(signal) != 0) != is_handled {
-        owned().for_each(|it| _ = exchange(it, Some(&own_action())));
+        renew_own_action();
+    }
+}
+
+fn renew_own_action() {
+    owned().for_each(|it| _ = exchange(it, Some(&own_action())));
+}
+
+/// Before a `sigaltstack`. The kernel accepts stacks that are too small for a signal's frame with AVX-512.
+#[inline(never)]
+pub fn note_stack(stack: u64) {
+    const DISABLED: u64 = 2;
+    const ENOUGH_BYTES: u64 = 8 << 10;
+    let Some(_pool) = Visit::begin().filter(|_| stack != 0 && process::is_own()) else { return };
+    if let Some([_, flags, size]) = system::read_value::<[u64; 3]>(stack)
+        && flags & DISABLED == 0
+        && size < ENOUGH_BYTES
+    {
+        HAS_SMALL_SIGNAL_STACK.store(true, Relaxed);
+        renew_own_action();
     }
 }
 

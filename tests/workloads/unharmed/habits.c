@@ -155,6 +155,14 @@ static void locked(void) {
     work(50);
 }
 
+/* Its stack for signals is the smallest that the kernel accepts, and it never needs it. */
+static void cramped(void) {
+    static char memory[1 << 16];
+    printf("sigaltstack %ld\n", syscall(SYS_sigaltstack, &(stack_t){memory + sizeof memory - 2048, 0, 2048}, NULL));
+    work(300);
+    printf("touched %d\n", !!memcmp(memory, memory + 1, sizeof memory - 1));
+}
+
 static void *nothing(void *unused) { return unused; }
 
 /* Timers count against the limit of pending signals, and must not pile up. */
@@ -174,7 +182,7 @@ static void churn(void) {
 int main(int count, char **arguments) {
     struct { const char *name; void (*run)(void); } cases[] = {
         {"calls", calls}, {"signals", signals}, {"alone", alone}, {"seccomp", seccomp},
-        {"programs", programs}, {"locked", locked}, {"churn", churn},
+        {"programs", programs}, {"locked", locked}, {"cramped", cramped}, {"churn", churn},
     };
     setvbuf(stdout, NULL, _IONBF, 0);
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)

@@ -175,7 +175,7 @@ impl Session {
             let Some(thread) = self.threads.get_mut(&tid) else { continue };
             let state = match self.samples_sleeps {
                 true => thread.look(tid, &self.queue),
-                false if thread.has_ended() => State::Ended,
+                false if thread.has_ended(tid) => State::Ended,
                 false => State::Other,
             };
             match state {

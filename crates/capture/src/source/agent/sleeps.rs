@@ -42,8 +42,10 @@ impl Thread {
         Self { pid, files, stack_ends: [0; 2], memo: 0, asleep_at: None }
     }
 
-    pub fn has_ended(&self) -> bool {
-        self.files.stat().is_none_or(|it| matches!(it.state, 'Z' | 'X'))
+    /// Only a process's first thread stays as a zombie.
+    pub fn has_ended(&self, tid: u32) -> bool {
+        !profiler_sys::threads::exists(self.pid, tid)
+            || (tid == self.pid && self.files.stat().is_none_or(|it| it.state == 'Z'))
     }
 
     /// Also reports the end of a sleep that has been sampled.
