@@ -13,7 +13,10 @@ fn is_answered(profile: &Profile, command: &str, params: &[(String, String)]) ->
                 Ok(Vec::new())
             })
         };
-    Question::from_params(command, params).and_then(answer).is_ok()
+    Question::from_params(command, params)
+        .and_then(answer)
+        .and_then(|it| it.body.into_bytes())
+        .is_ok()
 }
 
 /// Reads a file and asks every question of it. Returns how many were answered.

@@ -1,21 +1,21 @@
 //! Asks the daemon.
 
 use std::{
-    io,
+    io::{self, Write},
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
 use http_body_util::{BodyExt, Empty, Limited};
-use hyper::{Request, Response, body::Bytes, header};
+use hyper::{HeaderMap, Request, body::Bytes, header};
 use hyper_util::rt::TokioIo;
 use profiler_api::{ErrorBody, Status};
 
 /// A little more than the daemon lets a query wait and run.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(780);
 const STATUS_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_ANSWER: usize = 1 << 30;
+const MAX_ERROR_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -45,40 +45,42 @@ fn explain(socket: &Path, error: &io::Error) -> anyhow::Error {
 }
 
 pub fn status(socket: &Path) -> Result<Status> {
-    let body = request(socket, "/v1/status", STATUS_TIMEOUT)?.into_body();
+    let mut body = Vec::new();
+    request(socket, "/v1/status", STATUS_TIMEOUT, &mut body)?;
     serde_json::from_slice(&body)
         .context("the daemon's answer is not understood: is it of another version?")
 }
 
-pub fn query(socket: &Path, command: &str, params: &[(String, String)]) -> Result<Response<Bytes>> {
-    request(
-        socket,
-        &format!("/v1/{command}?{}", serde_urlencoded::to_string(params)?),
-        QUERY_TIMEOUT,
-    )
+/// Writes the answer to `out` as it comes, and returns its headers.
+pub fn query(
+    socket: &Path,
+    command: &str,
+    params: &[(String, String)],
+    out: &mut dyn Write,
+) -> Result<HeaderMap> {
+    let target = format!("/v1/{command}?{}", serde_urlencoded::to_string(params)?);
+    request(socket, &target, QUERY_TIMEOUT, out)
 }
 
-fn request(socket: &Path, target: &str, timeout: Duration) -> Result<Response<Bytes>> {
+fn request(
+    socket: &Path,
+    target: &str,
+    timeout: Duration,
+    out: &mut dyn Write,
+) -> Result<HeaderMap> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let response =
-        runtime.block_on(async { tokio::time::timeout(timeout, exchange(socket, target)).await });
-    let response = response.map_err(|_| {
+    let headers = runtime
+        .block_on(async { tokio::time::timeout(timeout, exchange(socket, target, out)).await });
+    headers.map_err(|_| {
         anyhow!(
             "the daemon at {} did not answer within {} s: see its log, or restart it",
             socket.display(),
             timeout.as_secs()
         )
-    })??;
-    if response.status().is_success() {
-        return Ok(response);
-    }
-    Err(match serde_json::from_slice::<ErrorBody>(response.body()) {
-        Ok(body) => body.error.into(),
-        Err(_) => anyhow!("the daemon answered {}", response.status()),
-    })
+    })?
 }
 
-async fn exchange(socket: &Path, target: &str) -> Result<Response<Bytes>> {
+async fn exchange(socket: &Path, target: &str, out: &mut dyn Write) -> Result<HeaderMap> {
     let stream =
         tokio::net::UnixStream::connect(socket).await.map_err(|error| explain(socket, &error))?;
     let broke = |error: &dyn std::fmt::Display| {
@@ -89,8 +91,24 @@ async fn exchange(socket: &Path, target: &str) -> Result<Response<Bytes>> {
     tokio::spawn(connection);
     let request =
         Request::get(target).header(header::HOST, "localhost").body(Empty::<Bytes>::new())?;
-    let (head, body) =
+    let (head, mut body) =
         sender.send_request(request).await.map_err(|error| broke(&error))?.into_parts();
-    let body = Limited::new(body, MAX_ANSWER).collect().await.map_err(|error| broke(&error))?;
-    Ok(Response::from_parts(head, body.to_bytes()))
+    if !head.status.is_success() {
+        let body =
+            Limited::new(body, MAX_ERROR_BYTES).collect().await.map_err(|error| broke(&error))?;
+        return Err(match serde_json::from_slice::<ErrorBody>(&body.to_bytes()) {
+            Ok(body) => body.error.into(),
+            Err(_) => anyhow!("the daemon answered {}", head.status),
+        });
+    }
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|_| {
+            anyhow!(
+                "the daemon cut its answer off: it is restarting, or the answer was read too slowly; try again, \
+                 into a file"
+            )
+        })?;
+        frame.data_ref().map_or(Ok(()), |bytes| out.write_all(bytes))?;
+    }
+    Ok(head.headers)
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    io::{self, Write},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -47,9 +48,22 @@ pub struct Answer {
     pub caveats: Caveats,
 }
 
-impl From<Reply> for Answer {
-    fn from(reply: Reply) -> Self {
-        Self { caveats: Caveats::of(&reply), body: reply.body }
+/// An answer in memory.
+#[derive(Default)]
+struct Held(Vec<u8>);
+
+impl Write for Held {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if (self.0.len() + bytes.len()) as u64 > profiler_formats::MAX_INPUT {
+            return Err(io::Error::other(
+                "the answer is larger than 1 GiB: select less, or use `profctl export`",
+            ));
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -177,7 +191,14 @@ impl Source {
         Ok(self.load(selection)?.map(|profile| profile.sources.clone()).unwrap_or_default())
     }
 
-    pub fn ask(&self, mut question: Question) -> Result<Answer> {
+    pub fn ask(&self, question: Question) -> Result<Answer> {
+        let mut body = Held::default();
+        let caveats = self.ask_into(question, &mut body)?;
+        Ok(Answer { body: body.0, caveats })
+    }
+
+    /// Writes the answer as it is made.
+    pub fn ask_into(&self, mut question: Question, out: &mut dyn Write) -> Result<Caveats> {
         let range = if self.is_live() { resolve(&mut question)? } else { None };
         let selection = &mut question.query_mut().selection;
         // A file of another machine has that machine's users.
@@ -188,7 +209,7 @@ impl Source {
             profiler_engine::machine::resolve_user(selection)?;
         }
         let selection = &question.query().selection;
-        self.answer(&question, range).map_err(|error| {
+        self.answer(&question, range, out).map_err(|error| {
             match self
                 .remedy(selection)
                 .filter(|_| is_empty_selection(&error) && !blames_history(&error))
@@ -199,7 +220,12 @@ impl Source {
         })
     }
 
-    fn answer(&self, question: &Question, range: Option<Span>) -> Result<Answer> {
+    fn answer(
+        &self,
+        question: &Question,
+        range: Option<Span>,
+        out: &mut dyn Write,
+    ) -> Result<Caveats> {
         let selection = &question.query().selection;
         let base = self.base.as_ref().filter(|_| matches!(question, Question::Diff(_)));
         let mut base = base.map(|it| it.load(selection)).transpose()?.map(Arc::unwrap_or_clone);
@@ -216,7 +242,7 @@ impl Source {
                                 | Question::Labels(_)
                         )) =>
             {
-                return ask_daemon(socket, question);
+                return ask_daemon(socket, question, out);
             }
             // The daemon reads no files of ours, so its profile comes here.
             Origin::Daemon(socket) => {
@@ -228,10 +254,12 @@ impl Source {
                 } else {
                     Question::Pack(query)
                 };
-                profiler_formats::read(&ask_daemon(socket, &fetch)?.body, None)?
+                let mut file = Held::default();
+                ask_daemon(socket, &fetch, &mut file)?;
+                profiler_formats::read_owned(file.0, None)?
             }
             Origin::Files(loaded) if question.is_across_events() => {
-                return answer_across(question, loaded);
+                return write(answer_across(question, loaded)?, out);
             }
             Origin::Files(loaded) => {
                 let (since, until) = (selection.since.as_deref(), selection.until.as_deref());
@@ -245,9 +273,14 @@ impl Source {
                 }
                 files::during(whole, since, until)?
             }
-            Origin::Own(recorder) => return recorder.answer(question, range).map(Answer::from),
+            Origin::Own(recorder) => return write(recorder.answer(question, range)?, out),
         };
-        answer(question, profile, base, &mut |module, addresses| binaries.code(module, addresses))
+        write(
+            answer(question, profile, base, &mut |module, addresses| {
+                binaries.code(module, addresses)
+            })?,
+            out,
+        )
     }
 
     /// What to do about a selection that has no samples.
@@ -302,14 +335,17 @@ impl Source {
     }
 }
 
-fn ask_daemon(socket: &Path, question: &Question) -> Result<Answer> {
-    let response = while_doing("waiting for the daemon", || {
-        client::query(socket, question.command(), &question.to_params())
+fn ask_daemon(socket: &Path, question: &Question, out: &mut dyn Write) -> Result<Caveats> {
+    let headers = while_doing("waiting for the daemon", || {
+        client::query(socket, question.command(), &question.to_params(), out)
     })?;
-    Ok(Answer {
-        caveats: Caveats::from_headers(response.headers()),
-        body: response.into_body().into(),
-    })
+    Ok(Caveats::from_headers(&headers))
+}
+
+fn write(reply: Reply, out: &mut dyn Write) -> Result<Caveats> {
+    let caveats = Caveats::of(&reply);
+    while_doing("writing", || reply.body.write_to(out))??;
+    Ok(caveats)
 }
 
 /// Whether the daemon says that samples are missing from its history, so that no other flags would help.
@@ -323,13 +359,13 @@ fn answer(
     mut profile: Profile,
     mut base: Option<Profile>,
     code: CodeSource<'_>,
-) -> Result<Answer> {
+) -> Result<Reply> {
     let base = base.as_mut().map(|base| base as &mut dyn SampleSource);
-    Ok(while_doing("working", || question.answer(&mut profile, base, code))?.into())
+    Ok(while_doing("working", || question.answer(&mut profile, base, code))?)
 }
 
 /// Unless it is given a start, `explain` compares a file's halves.
-fn answer_across(question: &Question, loaded: &Loaded) -> Result<Answer> {
+fn answer_across(question: &Question, loaded: &Loaded) -> Result<Reply> {
     let (selection, is_explain) =
         (&question.query().selection, matches!(question, Question::Explain(_)));
     let meta = &loaded.load(selection)?.meta;
@@ -354,7 +390,7 @@ fn answer_across(question: &Question, loaded: &Loaded) -> Result<Answer> {
     if is_explain && selection.since.is_none() {
         range.start = whole.start + range.end.min(whole.end).duration_since(whole.start) / 2;
     }
-    Ok(while_doing("working", || question.answer_across(loaded, range))?.into())
+    Ok(while_doing("working", || question.answer_across(loaded, range))?)
 }
 
 fn uses_times(question: &Question) -> bool {

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod config;
+mod memory;
 mod push;
 mod server;
 pub mod service;

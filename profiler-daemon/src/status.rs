@@ -9,7 +9,7 @@ use profiler_health::Counter;
 use profiler_profile::{Truncation, Unit};
 use profiler_query::Summary;
 
-pub fn gather(engine: &Handle, push: Vec<PushStatus>) -> Status {
+pub fn gather(engine: &Handle, push: Vec<PushStatus>, cut_answers: u64) -> Status {
     let (health, contents) = (&engine.health, engine.folder().contents());
     let store = StoreStatus {
         format_version: FORMAT_VERSION,
@@ -59,6 +59,7 @@ format!("{file} is damaged and was set aside: its time is a gap in history, and 
         daemon,
         helper,
         helper_failures: health.helper_failures.get(),
+        cut_answers,
         store,
         push,
         problems,

@@ -83,7 +83,12 @@ fn comparable(bytes: &[u8]) -> Value {
     let ask = |command: &str, name: &str, value: &str| {
         let question = Question::from_params(command, &[(name.into(), value.into())]).unwrap();
         comparable(
-            &question.answer(&mut profile.clone(), None, &mut |_, _| Ok(Vec::new())).unwrap().body,
+            &question
+                .answer(&mut profile.clone(), None, &mut |_, _| Ok(Vec::new()))
+                .unwrap()
+                .body
+                .into_bytes()
+                .unwrap(),
         )
     };
     json!({"threads": ask("top", "by", "thread"), "loops": ask("top", "by", "loop"), "stacks": ask("export", "format", "folded")})
@@ -155,7 +160,7 @@ fn check_answers(release: &Path) {
         let question = Question::from_params(command, &params).unwrap();
         let ranges =
             Ranges::of(&question, &archive.now.to_zoned_datetime(jiff::tz::TimeZone::UTC)).unwrap();
-        archive.answer(&question, ranges).0.unwrap().body
+        archive.answer(&question, ranges).0.unwrap().body.into_bytes().unwrap()
     };
     let mut differences = Vec::new();
     for (source, question, released) in questions(release) {

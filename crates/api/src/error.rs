@@ -2,11 +2,12 @@
 
 use std::io::Write;
 
-use http_body_util::Full;
-use hyper::{Response, StatusCode, body::Bytes, header};
+use hyper::{Response, StatusCode, header};
 use profiler_profile::ReadError;
 use profiler_query::{QueryError, SCHEMA_VERSION};
 use serde::{Deserialize, Serialize};
+
+use crate::body::Body;
 
 pub const JSON: &str = "application/json";
 
@@ -52,8 +53,8 @@ impl ApiError {
         }
     }
 
-    pub fn response(&self) -> Response<Full<Bytes>> {
-        let mut response = Response::new(Full::from(self.body()));
+    pub fn response(&self) -> Response<Body> {
+        let mut response = Response::new(Body::Whole(Some(self.body().into())));
         response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(JSON));
         *response.status_mut() = self.status();
         response

@@ -2,7 +2,6 @@
 
 use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 
-use http_body_util::Full;
 use hyper::{
     Method, Request, Response,
     body::{Bytes, Incoming},
@@ -16,11 +15,15 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{net::TcpListener, sync::Semaphore};
 
 use crate::ApiError;
-pub use crate::error::{JSON, refuse};
+pub use crate::{
+    body::Body,
+    error::{JSON, refuse},
+};
+
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub type Answer = Response<Full<Bytes>>;
+pub type Answer = Response<Body>;
 
 /// For one request a connection.
 pub fn connection() -> http1::Builder {
@@ -62,7 +65,11 @@ pub async fn serve_tcp<S>(
 }
 
 pub fn response(content_type: &'static str, body: impl Into<Bytes>) -> Answer {
-    let mut response = Response::new(Full::new(body.into()));
+    response_with(content_type, Body::Whole(Some(body.into())))
+}
+
+pub fn response_with(content_type: &'static str, body: Body) -> Answer {
+    let mut response = Response::new(body);
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod body;
 pub mod cli;
 mod error;
 pub mod headers;

@@ -33,6 +33,9 @@ pub struct Status {
     /// CPU time includes that of helpers that have exited.
     pub helper: Usage,
     pub helper_failures: u64,
+    /// Answers that were broken off, because their clients did not read them while other queries waited.
+    #[serde(default)]
+    pub cut_answers: u64,
     pub store: StoreStatus,
     pub push: Vec<PushStatus>,
     pub problems: Vec<String>,

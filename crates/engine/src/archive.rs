@@ -10,7 +10,7 @@ use jiff::{Timestamp, ZonedDateTime};
 use profiler_profile::{
     Dictionary, Keys, Labels, Meta, Needs, Part, Profile, ReadError, SampleSource,
     code::CodeSource,
-    key,
+    key, memory,
     time::{Span, TimeError, resolve_range},
 };
 use profiler_query::{Events, QueryError, Question, Refined, Reply, Selection};
@@ -248,7 +248,7 @@ impl<'a> Archive<'a> {
             )),
             _ => result,
         };
-        (result, extent.into_inner())
+        (unless_out_of_memory(result), extent.into_inner())
     }
 
     pub fn answer(
@@ -259,7 +259,7 @@ impl<'a> Archive<'a> {
         if question.is_across_events() {
             let across = Across { archive: self, extent: RefCell::default() };
             return (
-                question.answer_across(&across, ranges.selected),
+                unless_out_of_memory(question.answer_across(&across, ranges.selected)),
                 across.extent.into_inner().unwrap_or_default(),
             );
         }
@@ -285,6 +285,12 @@ impl<'a> Archive<'a> {
         });
         Ok((profile?, extent))
     }
+}
+
+/// Work that was refused memory has stopped early, so whatever came of it is wrong.
+fn unless_out_of_memory<T>(result: Result<T, QueryError>) -> Result<T, QueryError> {
+    memory::check()?;
+    result
 }
 
 /// Both ranges grow to whole windows, and the one at their border belongs to the selection. `None` if

@@ -65,10 +65,11 @@ fn random_recursion_keeps_its_totals_in_every_query() {
         Archive::new(&folder)
             .answer(&Question::from_params(command, &params).unwrap(), ranges)
             .0
+            .and_then(|reply| reply.body.into_bytes())
             .unwrap()
     };
     let json = |command: &str, params: &[(&str, &str)]| {
-        serde_json::from_slice::<Value>(&ask(command, params).body).unwrap()
+        serde_json::from_slice::<Value>(&ask(command, params)).unwrap()
     };
     let own_of_left = |answer: &Value| {
         answer["rows"].as_array().unwrap().iter().find(|row| row["name"] == "left").unwrap()["self"]
@@ -93,14 +94,17 @@ fn random_recursion_keeps_its_totals_in_every_query() {
         "{}",
         tree["warnings"]
     );
-    let mut exported = profiler_formats::read(&ask("export", &[]).body, None).unwrap();
+    let mut exported = profiler_formats::read(&ask("export", &[]), None).unwrap();
     assert!(exported.part.size() <= 4_000_000 && exported.meta.warnings.len() == 1);
     let top = Question::from_params("top", &[])
         .unwrap()
         .answer(&mut exported, None, &mut |_, _| Ok(Vec::new()))
         .unwrap();
     assert_eq!(
-        (Some(top.summary.total), own_of_left(&serde_json::from_slice(&top.body).unwrap())),
+        (
+            Some(top.summary.total),
+            own_of_left(&serde_json::from_slice(&top.body.into_bytes().unwrap()).unwrap())
+        ),
         (total, in_left)
     );
 }

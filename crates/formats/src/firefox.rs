@@ -3,7 +3,10 @@
 //! A sample's time is known only to its step, so each thread's samples of one step are spread evenly over
 //! it, in no particular order. Those of a file without times are laid end to end.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
 use fxprof_processed_profile::{
     CategoryColor, CategoryHandle, CpuDelta, Frame, FrameFlags, FrameInfo, Profile,
@@ -11,10 +14,16 @@ use fxprof_processed_profile::{
     WeightType,
 };
 use profiler_profile::{
-    FrameKind, Labels, Meta, Sample, StackId, Unit, key, steps, symbols::NamedProfile,
+    FrameKind, Labels, LocationId, Meta, ReadError, Sample, Unit, key, memory, steps,
+    symbols::NamedProfile,
 };
+use rustc_hash::FxHashMap;
 
 const MAX_PIECES: usize = 4096;
+/// About what the library keeps for a thread, a sample and a frame. Each thread has its own frames and names.
+const THREAD_BYTES: usize = 2048;
+const SAMPLE_BYTES: usize = 64;
+const FRAME_BYTES: usize = 256;
 const DEFAULT_INTERVAL_NANOS: u64 = 1_000_000;
 
 /// What tells a process from the others, of any host.
@@ -53,7 +62,8 @@ struct Writer<'a> {
     interval: u64,
 }
 
-pub fn write(named: &NamedProfile) -> Vec<u8> {
+pub fn write_to(named: &NamedProfile, out: &mut dyn Write) -> io::Result<()> {
+    memory::claim(named.symbols.bytes_as_rows() + named.profile.part.bytes())?;
     let (profile, mut writer) = (&named.profile, Writer::new(named));
     let mut processes: BTreeMap<Process<'_>, BTreeMap<Option<u32>, Vec<&Sample>>> = BTreeMap::new();
     for sample in &profile.part.samples {
@@ -69,6 +79,7 @@ pub fn write(named: &NamedProfile) -> Vec<u8> {
     for (process, threads) in processes {
         let handle = writer.out.add_process(&process.title(), process.pid, zero);
         for (tid, mut samples) in threads {
+            memory::claim(THREAD_BYTES + SAMPLE_BYTES * samples.len())?;
             let tid = tid.unwrap_or(process.pid);
             let thread = writer.out.add_thread(handle, tid, zero, tid == process.pid);
             let name = profile.labels(samples[0].labels).get(key::THREAD);
@@ -77,10 +88,10 @@ pub fn write(named: &NamedProfile) -> Vec<u8> {
                 writer.out.set_thread_samples_weight_type(thread, WeightType::Bytes);
             }
             samples.sort_by_key(|it| it.step);
-            writer.add_samples(thread, &samples);
+            writer.add_samples(thread, &samples)?;
         }
     }
-    serde_json::to_vec(&writer.out).unwrap_or_default()
+    Ok(serde_json::to_writer(out, &writer.out)?)
 }
 
 /// When a step begins and ends, in nanoseconds from the profile's start.
@@ -116,12 +127,13 @@ impl<'a> Writer<'a> {
     }
 
     /// `samples` are one thread's, in the order of their steps.
-    fn add_samples(&mut self, thread: ThreadHandle, samples: &[&Sample]) {
-        let (meta, interval) = (&self.named.profile.meta, self.interval);
+    fn add_samples(&mut self, thread: ThreadHandle, samples: &[&Sample]) -> Result<(), ReadError> {
+        let (profile, interval) = (&self.named.profile, self.interval);
+        let meta = &profile.meta;
         let nanos_of = |it: &Sample| {
             if meta.unit == Unit::Nanoseconds { it.value.unsigned_abs() } else { interval }
         };
-        let (mut stacks, mut clock) = (BTreeMap::new(), 0_u64);
+        let (mut stacks, mut clock) = (FxHashMap::default(), 0_u64);
         for of_step in samples.chunk_by(|a, b| a.step == b.step) {
             let total = of_step.iter().fold(0_u64, |sum, it| sum.saturating_add(nanos_of(it)));
             let [start, end] =
@@ -145,12 +157,14 @@ impl<'a> Writer<'a> {
                 let time = Timestamp::from_nanos_since_reference(
                     (start + offset as u64).saturating_sub(1).max(start),
                 );
-                let stack =
-                    *stacks.entry(sample.stack).or_insert_with(|| self.stack(thread, sample.stack));
+                let call = |parent, at| self.call(thread, parent, at);
+                let stack = profile.part.fold_stack(sample.stack, None, &mut stacks, call);
+                memory::check()?;
                 self.add_weight(thread, time, stack, nanos_of(sample), meta.width(sample));
             }
             clock = end;
         }
+        Ok(())
     }
 
     /// The format's weights have 32 bits, so gigabytes take several samples.
@@ -178,10 +192,16 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn stack(&mut self, thread: ThreadHandle, stack: StackId) -> Option<StackHandle> {
+    /// The stack in which `parent` calls the functions of a location.
+    fn call(
+        &mut self,
+        thread: ThreadHandle,
+        parent: Option<StackHandle>,
+        at: LocationId,
+    ) -> Option<StackHandle> {
         let (symbols, [user, inlined, kernel]) = (&self.named.symbols, self.categories);
-        let locations: Vec<_> = self.named.profile.part.frames(stack).collect();
-        locations.iter().rev().flat_map(|at| symbols.frames(*at)).fold(None, |parent, frame| {
+        symbols.frames(at).iter().fold(parent, |parent, frame| {
+            memory::claim(FRAME_BYTES + 2 * symbols.of(frame).name.len()).ok()?;
             let category = match symbols.of(frame).kind {
                 FrameKind::Kernel => kernel,
                 _ if frame.inlined => inlined,

@@ -1,46 +1,96 @@
 //! Folded stacks: `main;solve;relax 42`, outermost frame first, with a count of samples.
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::io::{self, Write};
 
 use profiler_profile::{
-    Labels, LocationId, Meta, Module, Profile, ProfileBuilder, Sample, StackId, Unit,
+    Labels, LocationId, Meta, Module, Profile, ProfileBuilder, ReadError, Sample, StackId, Unit,
     marker::{NO_STACK, is_marker},
     symbols::NamedProfile,
-    text::printable,
 };
 use rustc_hash::FxHashMap;
 
-use crate::FormatError;
+use crate::{
+    FormatError,
+    name_tree::{NameTree, below},
+};
 
 const SAMPLE_TYPE: &str = "samples";
+/// Each line repeats its callers, so the text grows with the square of the depth.
+const MAX_BYTES: u64 = 4 << 30;
 
-/// Each stack as it is written, with its count.
-pub(super) fn stacks(named: &NamedProfile) -> BTreeMap<String, i64> {
-    let mut by_stack: FxHashMap<StackId, i64> = FxHashMap::default();
-    for sample in &named.profile.part.samples {
-        let value = named.profile.meta.width(sample);
-        let sum = by_stack.entry(sample.stack).or_default();
-        *sum = sum.saturating_add(value);
-    }
-    let mut lines: BTreeMap<String, i64> = BTreeMap::new();
-    for (stack, value) in by_stack {
-        let names = named.names(stack).into_iter().map(|name| printable(name).replace(';', ":"));
-        let line = names.reduce(|line, name| line + ";" + &name);
-        let sum = lines.entry(line.unwrap_or_else(|| NO_STACK.into())).or_default();
-        *sum = sum.saturating_add(value);
-    }
-    lines
+/// A node's own line, or the lines that go on from it.
+#[derive(Clone, Copy)]
+struct Entry {
+    node: u32,
+    goes_on: bool,
 }
 
 pub fn write(named: &NamedProfile) -> Vec<u8> {
-    let mut text = String::new();
-    for (line, value) in stacks(named) {
-        let meta = &named.profile.meta;
-        let count =
-            if meta.is_fractional { meta.present(value).to_string() } else { value.to_string() };
-        _ = writeln!(text, "{line} {count}");
+    crate::in_memory(|out| write_to(named, out))
+}
+
+/// The lines are sorted. Only one is in memory at a time.
+pub fn write_to(named: &NamedProfile, out: &mut dyn Write) -> io::Result<()> {
+    let (mut tree, meta) = (NameTree::default(), &named.profile.meta);
+    let samples = tree.add(named)?;
+    let (sums, entries) = (tree.sums(&samples), sorted_entries(&tree, &samples));
+    check_size(&tree, &entries)?;
+
+    let entries_below = |node: usize| below(&entries, node, |it| tree.parent(it.node as usize));
+    // For each frame of the line: the entries that are left at its depth, and where its name begins.
+    let (mut pending, mut line) = (vec![(entries_below(0), 0)], String::new());
+    while let Some((siblings, start)) = pending.last_mut() {
+        let Some(Entry { node, goes_on }) = siblings.next().map(|index| entries[index]) else {
+            pending.pop();
+            continue;
+        };
+        let node = node as usize;
+        line.truncate(*start);
+        line.push_str(&tree.names[tree.name_of(node)]);
+        if goes_on {
+            line.push(';');
+            pending.push((entries_below(node), line.len()));
+        } else if meta.is_fractional {
+            writeln!(out, "{line} {}", meta.present(sums[node]))?;
+        } else {
+            writeln!(out, "{line} {}", sums[node])?;
+        }
     }
-    text.into_bytes()
+    Ok(())
+}
+
+/// By parent, and then in the order of their text.
+fn sorted_entries(tree: &NameTree, samples: &[(usize, i64)]) -> Vec<Entry> {
+    let (mut has_line, mut goes_on) = (vec![false; tree.len()], vec![false; tree.len()]);
+    samples.iter().for_each(|(node, _)| has_line[*node] = true);
+    let mut entries = Vec::new();
+    for node in (1..tree.len()).rev() {
+        goes_on[tree.parent(node)] |= has_line[node] || goes_on[node];
+        let entry = |goes_on: bool| Entry { node: node as u32, goes_on };
+        entries.extend(has_line[node].then(|| entry(false)));
+        entries.extend(goes_on[node].then(|| entry(true)));
+    }
+    let parent = |entry: &Entry| tree.parent(entry.node as usize);
+    let text = |entry: &Entry| {
+        let name = &tree.names[tree.name_of(entry.node as usize)];
+        name.bytes().chain(entry.goes_on.then_some(b';'))
+    };
+    entries.sort_unstable_by(|a, b| parent(a).cmp(&parent(b)).then_with(|| text(a).cmp(text(b))));
+    entries
+}
+
+fn check_size(tree: &NameTree, entries: &[Entry]) -> Result<(), ReadError> {
+    let mut lengths = vec![0_u64; tree.len()];
+    for node in 1..tree.len() {
+        lengths[node] =
+            lengths[tree.parent(node)] + tree.names[tree.name_of(node)].len() as u64 + 1;
+    }
+    let lines = entries.iter().filter(|it| !it.goes_on).map(|it| lengths[it.node as usize]);
+    if lines.fold(0, u64::saturating_add) > MAX_BYTES {
+        Err(ReadError::TooLong("4 GiB"))
+    } else {
+        Ok(())
+    }
 }
 
 pub fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, FormatError> {

@@ -8,6 +8,7 @@ pub mod folded;
 mod kind;
 mod lines;
 pub mod llvm;
+mod name_tree;
 pub mod otlp;
 pub mod pack;
 mod perf;
@@ -16,7 +17,7 @@ mod speedscope;
 mod sum;
 pub mod svg;
 
-use std::{borrow::Cow, io::Read};
+use std::{borrow::Cow, io, io::Read};
 
 use profiler_profile::Profile;
 
@@ -29,6 +30,8 @@ pub const MAX_INPUT: u64 = 1 << 30;
 const MAX_EXPANSION: u64 = 200;
 /// Below this size, any ratio is harmless.
 const ALWAYS_ALLOWED: u64 = 32 << 20;
+/// The most functions at one address. Each multiplies the frames of all stacks through it.
+const MAX_INLINED: usize = 1024;
 const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
@@ -53,6 +56,10 @@ pub enum FormatError {
     NoSuchSampleType { wanted: String, available: Vec<String> },
     #[error("it is a pack of format {0}, which is newer than this program: upgrade it")]
     NewerPack(u64),
+    #[error(
+        "one of its addresses has more than {MAX_INLINED} inlined functions, which is the limit"
+    )]
+    TooManyInlined,
     #[error("its values are too large to be added up")]
     Overflow,
     #[error("it measures {0}, and the inputs before it {1}: choose a common --sample-type")]
@@ -107,6 +114,13 @@ fn read_plain(plain: Cow<'_, [u8]>, sample_type: Option<&str>) -> Result<Profile
 /// Whether a file begins as a recording, a pack or a `perf.data` does.
 pub fn has_magic(beginning: &[u8]) -> bool {
     [GZIP_MAGIC, ZIP_MAGIC, perf::data::MAGIC].iter().any(|magic| beginning.starts_with(magic))
+}
+
+/// What `write` writes. Memory takes all, and only a [guard](profiler_profile::memory) could refuse it.
+fn in_memory(write: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    _ = write(&mut bytes);
+    bytes
 }
 
 fn expansion_limit(size: usize) -> u64 {

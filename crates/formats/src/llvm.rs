@@ -4,12 +4,18 @@
 //! Without branch records, a line's count is that of its most sampled instruction, and a call's is
 //! the samples taken beneath it.
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
-use profiler_profile::{FrameKind, Function, Line, symbols::NamedProfile};
+use profiler_profile::{FrameKind, Function, Line, memory, symbols::NamedProfile};
 
 /// LLVM keeps 16 bits of an offset, so that a line before the declaration wraps around.
 const OFFSET_MASK: u32 = 0xffff;
+
+/// About what a line, an inlined call or a callee takes in these tables.
+const ENTRY_BYTES: usize = 512;
 
 #[derive(Default)]
 struct Body<'a> {
@@ -24,16 +30,17 @@ impl Body<'_> {
         own.chain(self.inlined.values().map(Body::total)).fold(0, u64::saturating_add)
     }
 
-    fn write(&self, indent: usize, text: &mut String) {
+    fn write(&self, indent: usize, out: &mut dyn Write) -> io::Result<()> {
         for (offset, (count, calls)) in &self.lines {
-            let calls: String =
-                calls.iter().map(|(name, count)| format!(" {name}:{count}")).collect();
-            _ = writeln!(text, "{:indent$}{offset}: {count}{calls}", "");
+            write!(out, "{:indent$}{offset}: {count}", "")?;
+            calls.iter().try_for_each(|(name, count)| write!(out, " {name}:{count}"))?;
+            writeln!(out)?;
         }
         for ((offset, name), body) in &self.inlined {
-            _ = writeln!(text, "{:indent$}{offset}: {name}:{}", "", body.total());
-            body.write(indent + 1, text);
+            writeln!(out, "{:indent$}{offset}: {name}:{}", "", body.total())?;
+            body.write(indent + 1, out)?;
         }
+        Ok(())
     }
 }
 
@@ -45,8 +52,8 @@ fn is_usable(function: &Function) -> bool {
         && function.name.chars().all(is_symbol)
 }
 
-/// Empty if no function has debug information.
-pub fn write(named: &NamedProfile) -> Vec<u8> {
+/// Returns whether any function has the debug information that it takes to be written.
+pub fn write_to(named: &NamedProfile, out: &mut dyn Write) -> io::Result<bool> {
     const MAX_INLINING: usize = 128;
     let profile = &named.profile;
     let (mut own, mut below) =
@@ -70,6 +77,7 @@ pub fn write(named: &NamedProfile) -> Vec<u8> {
         below[parent] = below[parent].saturating_add(count);
         if let Some(callee) = outermost(node.location.index()).filter(|_| parent != 0 && count > 0)
         {
+            memory::claim(ENTRY_BYTES)?;
             let sum = calls[profile.part.stacks[parent].location.index()]
                 .entry(&callee.name)
                 .or_default();
@@ -93,6 +101,7 @@ pub fn write(named: &NamedProfile) -> Vec<u8> {
         else {
             continue;
         };
+        memory::claim(ENTRY_BYTES * location.lines.len())?;
         let body = location.lines.windows(2).rev().fold(
             functions.entry(&function.name).or_default(),
             |body, pair| {
@@ -109,10 +118,9 @@ pub fn write(named: &NamedProfile) -> Vec<u8> {
             *sum = sum.saturating_add(more);
         }
     }
-    let mut text = String::new();
-    for (name, body) in functions {
-        _ = writeln!(text, "{name}:{}:0", body.total());
-        body.write(1, &mut text);
+    for (name, body) in &functions {
+        writeln!(out, "{name}:{}:0", body.total())?;
+        body.write(1, out)?;
     }
-    text.into_bytes()
+    Ok(!functions.is_empty())
 }

@@ -13,7 +13,7 @@
 //!
 //! No entry is named after a path, and nothing is ever extracted.
 
-use std::io::{Cursor, Read, Write};
+use std::io::{self, BufWriter, Cursor, Read, Write};
 
 use profiler_profile::{
     ModuleId, Profile, SourceFile,
@@ -21,7 +21,7 @@ use profiler_profile::{
     counts::{CountedRun, FunctionCounts},
     symbols::NamedProfile,
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use zip::{ZipArchive, ZipWriter, write::SimpleFileOptions};
 
 use crate::{FormatError, expansion_limit, pprof};
@@ -57,6 +57,10 @@ struct PackedModule {
 }
 
 pub fn write(named: &NamedProfile) -> Vec<u8> {
+    crate::in_memory(|out| write_to(named, out))
+}
+
+pub fn write_to(named: &NamedProfile, out: &mut dyn Write) -> io::Result<()> {
     let profile = &named.profile;
     let sources = profile.sources.iter().map(|(path, it)| PackedSource {
         path: path.clone(),
@@ -82,23 +86,46 @@ pub fn write(named: &NamedProfile) -> Vec<u8> {
             counts,
         }
     });
-    let entries = [
-        ("manifest.json".into(), serde_json::to_vec_pretty(&manifest).unwrap_or_default()),
-        ("profile.pb.gz".into(), pprof::write(named)),
-        ("code.json".into(), serde_json::to_vec(&modules.collect::<Vec<_>>()).unwrap_or_default()),
-    ];
-    let sources = profile
-        .sources
-        .values()
-        .zip(0..)
-        .map(|(it, number)| (format!("sources/{number}"), it.text.clone().into_bytes()));
-    // Writing to memory cannot fail.
-    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
-    for (name, bytes) in entries.into_iter().chain(sources) {
-        _ = archive.start_file(name, SimpleFileOptions::default());
-        _ = archive.write_all(&bytes);
+    let (mut archive, options) =
+        (ZipWriter::new_stream(UntilFailure::new(out)), SimpleFileOptions::default());
+    archive.start_file("manifest.json", options)?;
+    archive.write_all(&serde_json::to_vec_pretty(&manifest)?)?;
+    archive.start_file("profile.pb.gz", options)?;
+    pprof::write_to(named, &mut archive)?;
+    archive.start_file("code.json", options)?;
+    let mut json = serde_json::Serializer::new(BufWriter::new(&mut archive));
+    json.collect_seq(modules)?;
+    json.into_inner().into_inner().map_err(io::IntoInnerError::into_error)?;
+    for (number, source) in profile.sources.values().enumerate() {
+        archive.start_file(format!("sources/{number}"), options)?;
+        archive.write_all(source.text.as_bytes())?;
     }
-    archive.finish().map(Cursor::into_inner).unwrap_or_default()
+    archive.finish()?;
+    Ok(())
+}
+
+/// Discards what comes after a failure. An archive that is dropped tries to finish itself, and would complain on
+/// standard error if it could not.
+struct UntilFailure<'a>(Option<&'a mut dyn Write>);
+
+impl<'a> UntilFailure<'a> {
+    fn new(out: &'a mut dyn Write) -> Self {
+        Self(Some(out))
+    }
+}
+
+impl Write for UntilFailure<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if let Some(out) = self.0.take() {
+            out.write_all(bytes)?;
+            self.0 = Some(out);
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, FormatError> {

@@ -60,14 +60,14 @@ impl ProfileBuilder {
         edit: impl Fn(&Labels) -> Labels,
     ) {
         let (mut locations, mut labels) = (FxHashMap::default(), FxHashMap::default());
+        let mut stacks = FxHashMap::default();
         for sample in samples {
-            let frames: Vec<LocationId> = other.part.frames(sample.stack).collect();
-            let mut stack = StackId::EMPTY;
-            for at in frames.into_iter().rev() {
-                let import = || self.dictionary.import_location(other, at);
-                let location = *locations.entry(at).or_insert_with(import);
-                stack = self.stack(stack, location);
-            }
+            let stack =
+                other.part.fold_stack(sample.stack, StackId::EMPTY, &mut stacks, |parent, at| {
+                    let import = || self.dictionary.import_location(other, at);
+                    let location = *locations.entry(at).or_insert_with(import);
+                    self.stack(parent, location)
+                });
             let import = || self.dictionary.add_labels(edit(other.labels(sample.labels)));
             let labels = *labels.entry(sample.labels).or_insert_with(import);
             self.sample(Sample { stack, labels, ..*sample });

@@ -113,6 +113,11 @@ impl Dictionary {
         &self.functions
     }
 
+    /// The length of all its functions' names and files.
+    pub fn text_bytes(&self) -> usize {
+        self.functions.iter().map(|it| it.name.len() + it.file.len()).sum()
+    }
+
     pub fn locations(&self) -> &Set<Location> {
         &self.locations
     }

@@ -14,6 +14,7 @@ mod labels;
 mod language;
 pub mod machine;
 pub mod marker;
+pub mod memory;
 pub mod names;
 pub mod parallel;
 mod part;

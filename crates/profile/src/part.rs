@@ -1,6 +1,8 @@
 //! Samples come in parts, so that a query on long history never holds them all.
 
-use std::path::PathBuf;
+use std::{io, path::PathBuf};
+
+use rustc_hash::FxHashMap;
 
 use crate::*;
 
@@ -26,6 +28,11 @@ impl Part {
 
     pub fn bytes(&self) -> usize {
         size_of_val(self.stacks.as_slice()) + size_of_val(self.samples.as_slice())
+    }
+
+    /// About the most that one pass of a query over it allocates.
+    pub fn working_bytes(&self) -> usize {
+        64 * self.size()
     }
 
     pub fn sample_count(&self) -> u64 {
@@ -58,6 +65,27 @@ impl Part {
             values.push(step(values[node.parent.index()], node.location));
         }
         values
+    }
+
+    /// Like [`Self::fold_stacks`] for one stack, in time proportional to its frames that are not yet `known`.
+    pub fn fold_stack<T: Copy>(
+        &self,
+        stack: StackId,
+        empty: T,
+        known: &mut FxHashMap<StackId, T>,
+        mut step: impl FnMut(T, LocationId) -> T,
+    ) -> T {
+        let (mut new, mut caller) = (Vec::new(), stack);
+        while caller != StackId::EMPTY && !known.contains_key(&caller) {
+            new.push(caller);
+            caller = self.stacks[caller.index()].parent;
+        }
+        let mut value = known.get(&caller).copied().unwrap_or(empty);
+        for stack in new.into_iter().rev() {
+            value = step(value, self.stacks[stack.index()].location);
+            known.insert(stack, value);
+        }
+        value
     }
 
     /// For every stack, the sum of `weight` over the samples in it and beneath it.
@@ -93,8 +121,25 @@ pub enum ReadError {
         "there are too many processes to tell each apart: use --by name, select some, or ask for a shorter range"
     )]
     TooManyLabels,
+    #[error(
+        "the answer needs more memory than the daemon can spare: select fewer processes or a shorter range, or \
+         try again when other queries have ended"
+    )]
+    OutOfMemory,
+    #[error(
+        "the stacks are too deep or too many for this format, which would spell out more than {0}: select fewer, \
+         or export as svg or firefox"
+    )]
+    TooLong(&'static str),
     #[error("cannot read {}: {cause}", .path.display())]
     Unavailable { path: PathBuf, cause: String },
+}
+
+/// For a writer of files.
+impl From<ReadError> for io::Error {
+    fn from(error: ReadError) -> Self {
+        Self::other(error)
+    }
 }
 
 /// A stream of samples that can be read more than once. The magnitudes of all its values add up to

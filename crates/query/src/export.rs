@@ -1,10 +1,12 @@
 //! The selection, for other tools.
 
+use std::io::{self, Write};
+
 use clap::{Args, ValueEnum};
 use profiler_formats::{firefox, folded, llvm, pprof, svg};
 use profiler_profile::symbols::NamedProfile;
 
-use crate::{Query, QueryError};
+use crate::{Body, Query, QueryError};
 
 #[derive(Clone, Debug, Default, Args)]
 pub struct Options {
@@ -43,31 +45,34 @@ impl Format {
         }
     }
 
-    pub(crate) fn write(self, named: &NamedProfile) -> Result<Vec<u8>, QueryError> {
-        let body = match self {
-            Self::Pprof => pprof::write(named),
-            Self::Folded => folded::write(named),
-            Self::Svg => svg::write(named),
+    pub(crate) fn body(self, named: NamedProfile) -> Result<Body, QueryError> {
+        let write = match self {
+            Self::Pprof => {
+                pprof::check_size(&named)?;
+                pprof::write_to
+            }
+            Self::Folded => folded::write_to,
+            Self::Svg => svg::write_to,
             Self::Html => {
                 return Err(QueryError::Usage(
                     "only profctl has the page: use `profctl export --format html`".into(),
                 ));
             }
-            Self::Firefox => firefox::write(named),
-            Self::Llvm => llvm::write(named),
+            Self::Firefox => firefox::write_to,
+            Self::Llvm => write_for_llvm,
         };
-        if self == Self::Llvm && body.is_empty() {
-            let has_binaries =
-                named.profile.locations().iter().any(|it| named.profile.is_in_binary(it));
-            let advice = if has_binaries {
-                "compile with -g"
-            } else {
-                "these samples are of no compiled program"
-            };
-            return Err(QueryError::Function(format!(
-                "no sampled function has the lines that LLVM needs: {advice}"
-            )));
-        }
-        Ok(body)
+        Ok(Body::new(move |out| write(&named, out)))
     }
+}
+
+fn write_for_llvm(named: &NamedProfile, out: &mut dyn Write) -> io::Result<()> {
+    if llvm::write_to(named, out)? {
+        return Ok(());
+    }
+    let has_binaries = named.profile.locations().iter().any(|it| named.profile.is_in_binary(it));
+    let advice =
+        if has_binaries { "compile with -g" } else { "these samples are of no compiled program" };
+    Err(io::Error::other(QueryError::Function(format!(
+        "no sampled function has the lines that LLVM needs: {advice}"
+    ))))
 }

@@ -63,9 +63,10 @@ pub fn flame(view: &View<'_>, options: &tree::Options) -> Flame {
         nodes.own.push(view.share(call.cost.own).0);
         nodes.total.push(view.share(call.cost.total).0);
     });
-    let functions = functions.into_iter().map(|(symbol, inlined, stitched)| {
-        let Row { name, module, kind, language, .. } = groups.row(view, symbol);
-        Function {
+    let functions = functions.into_iter().map_while(|(symbol, inlined, stitched)| {
+        let Row { name, module, kind, language, .. } =
+            Some(groups.row(view, symbol)).filter(Row::has_room)?;
+        Some(Function {
             name,
             module,
             kind,
@@ -73,7 +74,7 @@ pub fn flame(view: &View<'_>, options: &tree::Options) -> Flame {
             inlined,
             stitched,
             is_group: Groups::has(view, symbol),
-        }
+        })
     });
     Flame { summary: view.summary.clone(), functions: functions.collect(), nodes, more_rows }
 }

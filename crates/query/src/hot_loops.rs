@@ -16,6 +16,9 @@ pub fn rows(view: &View<'_>) -> Vec<(Row, Cost)> {
         let location = dictionary.location(at);
         let Some(code) = dictionary.code_at(location.module, location.address) else { return };
         let key = (location.module, code.address);
+        if !functions.contains_key(&key) && !MachineFunction::has_room(code) {
+            return;
+        }
         let name = view.symbols.frames(at).first().map_or("", |it| &view.symbols.of(it).name);
         let (function, _) =
             functions.entry(key).or_insert_with(|| (MachineFunction::of(code), name));
@@ -27,7 +30,11 @@ pub fn rows(view: &View<'_>) -> Vec<(Row, Cost)> {
     let row = |(key, index)| {
         describe(&functions[&key], index, dictionary.module(key.0).name(), view.full_names)
     };
-    costs.into_iter().map(|(key, cost)| (row(key), cost)).collect()
+    costs
+        .into_iter()
+        .map(|(key, cost)| (row(key), cost))
+        .take_while(|(row, _)| row.has_room())
+        .collect()
 }
 
 fn describe(

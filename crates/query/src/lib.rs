@@ -7,6 +7,7 @@
 
 pub mod annotate;
 mod attribute;
+mod body;
 pub mod callers;
 pub mod counted;
 pub mod diff;
@@ -47,6 +48,7 @@ pub mod waits;
 mod work;
 
 pub use self::{
+    body::Body,
     error::QueryError,
     events::Events,
     flags::{Query, Shaping},

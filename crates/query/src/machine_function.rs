@@ -1,7 +1,7 @@
 //! A function of a binary as instructions and loops, and where in the source each loop is.
 
 use profiler_machine_code::{Arithmetic, Instruction, loops, loops::Loop};
-use profiler_profile::{Function, code::FunctionCode};
+use profiler_profile::{Function, code::FunctionCode, memory};
 
 /// The share of a loop's instructions that must lie in an inlined function for the loop to be that
 /// function's. The compiler moves a few instructions in from elsewhere.
@@ -38,6 +38,11 @@ impl SourceRange<'_> {
 }
 
 impl<'a> MachineFunction<'a> {
+    /// [Claims](memory::claim) the memory for its instructions, and for what is then learned of each.
+    pub fn has_room(code: &FunctionCode) -> bool {
+        memory::claim(100 * code.bytes.len()).is_ok()
+    }
+
     pub fn of(code: &'a FunctionCode) -> Self {
         let instructions = profiler_machine_code::instructions(code);
         let loops = loops::find(&instructions);

@@ -7,7 +7,7 @@
 use indexmap::IndexMap;
 use profiler_profile::{
     Dictionary, LabelsId, LocationId, Meta, Part, Profile, ReadError, Sample, SampleSource,
-    StackId, StackTree, marker::MERGED, steps,
+    StackId, StackTree, marker::MERGED, memory, steps,
 };
 use rustc_hash::FxBuildHasher;
 
@@ -40,6 +40,9 @@ impl Merger {
     }
 
     pub fn add(&mut self, part: &Part) {
+        if memory::claim(part.working_bytes()).is_err() {
+            return;
+        }
         self.add_above(part, 1, true, self.step_factor);
         while self.size() > self.limit
             && self.sums.len() > self.limit / 4
@@ -117,6 +120,12 @@ impl Merger {
     }
 
     fn take(&mut self) -> Part {
+        // The samples are copied, and the stacks are then weighed or folded.
+        if memory::claim(size_of::<Sample>() * self.sums.len() + 16 * self.stacks.nodes.len())
+            .is_err()
+        {
+            (self.sums, self.stacks) = Default::default();
+        }
         let sample =
             |((stack, labels, step), (count, value))| Sample { stack, labels, count, value, step };
         Part {

@@ -1,14 +1,16 @@
 //! Every kind of question, what it needs of its samples, and who answers it.
 
+use std::rc::Rc;
+
 use clap::Parser;
 use profiler_formats::{pack, pprof, svg};
 use profiler_profile::{
-    Keys, Needs, Profile, SampleSource, code::CodeSource, symbols::NamedProfile, time::Span,
+    Keys, Needs, Profile, SampleSource, code::CodeSource, memory, symbols::NamedProfile, time::Span,
 };
 use serde::Serialize;
 
 use crate::{
-    Events, Grouping, Query, QueryError, Row, Summary, View, annotate, callers, diff, doctor,
+    Body, Events, Grouping, Query, QueryError, Row, Summary, View, annotate, callers, diff, doctor,
     explain, export, flame, labels, loops, mpi, offload, regions, roofline,
     study::{Studies, prepare},
     timeline, top, tree,
@@ -44,11 +46,11 @@ pub struct Reply {
     pub summary: Summary,
     /// If it is worth a mention: the share of what is shown that lacks names, lines or callers.
     pub doubtful_percent: Option<f64>,
-    pub body: Vec<u8>,
+    pub body: Body,
 }
 
 impl Reply {
-    fn file(content_type: &'static str, summary: Summary, body: Vec<u8>) -> Self {
+    fn file(content_type: &'static str, summary: Summary, body: Body) -> Self {
         Self { content_type, doubtful_percent: summary.doubtful_percent(None), summary, body }
     }
 
@@ -68,14 +70,9 @@ impl Reply {
     }
 
     /// Fails if some of the samples could not be read, as the answer is then wrong.
-    fn json(view: &View<'_>, answer: &impl Serialize) -> Result<Self, QueryError> {
+    fn json(view: &View<'_>, answer: impl Serialize + 'static) -> Result<Self, QueryError> {
         view.check()?;
-        // Answers hold only strings, numbers and lists, which always serialize.
-        Ok(Self::file(
-            "application/json",
-            view.summary.clone(),
-            serde_json::to_vec(answer).unwrap_or_default(),
-        ))
+        Ok(Self::file("application/json", view.summary.clone(), Body::json(answer)))
     }
 }
 
@@ -214,7 +211,7 @@ impl Question {
             Err(QueryError::NoSamples(_)) => Ok(Reply::file(
                 export::Format::Pprof.content_type(),
                 Summary::of(&empty.profile.meta),
-                pprof::write(&empty),
+                export::Format::Pprof.body(empty)?,
             )),
             reply => reply,
         }
@@ -233,17 +230,17 @@ impl Question {
     pub fn answer_across(&self, events: &dyn Events, range: Span) -> Result<Reply, QueryError> {
         let (summary, body) = match self {
             Self::Timeline(options) => timeline::of_memory(events, options, &self.needs(), range)
-                .map(|it| (it.summary.clone(), serde_json::to_vec(&it)))?,
+                .map(|it| (it.summary.clone(), Body::json(it)))?,
             _ => {
                 let answer = explain::explain(
                     events,
                     &explain::Options { query: self.query().clone() },
                     range,
                 )?;
-                (answer.summary.clone(), serde_json::to_vec(&answer))
+                (answer.summary.clone(), Body::json(answer))
             }
         };
-        Ok(Reply::file("application/json", summary, body.unwrap_or_default()).beyond_doubt())
+        Ok(Reply::file("application/json", summary, body).beyond_doubt())
     }
 
     /// Only `diff` uses a base. `code` is asked for the functions that the samples come with no code of.
@@ -261,8 +258,8 @@ impl Question {
         };
         match self {
             Self::Top(options) => {
-                let answer = top::top(&mut view, options, code)?;
-                let reply = Reply::json(&view, &answer)?;
+                let answer = Rc::new(top::top(&mut view, options, code)?);
+                let reply = Reply::json(&view, answer.clone())?;
                 Ok(match options.by {
                     Grouping::Line | Grouping::File => {
                         reply.showing(&answer.rows, |row| row.file.is_none() && row.is_in_binary())
@@ -273,34 +270,39 @@ impl Question {
             }
             Self::Tree(options) => {
                 view.merge_parts(tree::MAX_STACKS);
-                let answer = tree::tree(&view, options);
-                Ok(Reply::json(&view, &answer)?
+                let answer = Rc::new(tree::tree(&view, options));
+                Ok(Reply::json(&view, answer.clone())?
                     .showing(answer.rows.iter().map(|node| &node.row), Row::lacks_name))
             }
             Self::Flame(options) => {
                 view.merge_parts(tree::MAX_STACKS);
-                Reply::json(&view, &flame::flame(&view, options))
+                Reply::json(&view, flame::flame(&view, options))
             }
-            Self::Labels(_) => Reply::json(&view, &labels::labels(&view)).map(Reply::beyond_doubt),
+            Self::Labels(_) => {
+                // It borrows from the view, and is small.
+                let answer = serde_json::json!(labels::labels(&view));
+                Reply::json(&view, answer).map(Reply::beyond_doubt)
+            }
             Self::Callers(options) => {
-                let answer = callers::callers(&view, options)?;
+                memory::claim(view.symbols.bytes_as_rows())?;
+                let answer = Rc::new(callers::callers(&view, options)?);
                 let rows = answer.callers.iter().chain(&answer.callees).map(|call| &call.row);
-                Ok(Reply::json(&view, &answer)?.showing(rows, Row::lacks_name))
+                Ok(Reply::json(&view, answer.clone())?.showing(rows, Row::lacks_name))
             }
             Self::Annotate(options) => {
                 let answer = annotate::annotate(&mut view, options, code)?;
-                Reply::json(&view, &answer).map(Reply::beyond_doubt)
+                Reply::json(&view, answer).map(Reply::beyond_doubt)
             }
             Self::Regions(options) => {
-                let answer = regions::regions(&view, options);
+                let answer = Rc::new(regions::regions(&view, options));
                 view.summary = answer.summary.clone();
-                Ok(Reply::json(&view, &answer)?
+                Ok(Reply::json(&view, answer.clone())?
                     .showing(answer.rows.iter().map(|region| &region.row), Row::lacks_name))
             }
             Self::Mpi(options) => {
                 let answer = mpi::mpi(&view, options)?;
                 view.summary = answer.summary.clone();
-                Ok(Reply::json(&view, &answer)?.showing([], Row::lacks_name))
+                Ok(Reply::json(&view, answer)?.showing([], Row::lacks_name))
             }
             Self::Loops(options) => {
                 let preparation = prepare(&mut view, code);
@@ -310,25 +312,25 @@ impl Question {
                     &preparation,
                     &options.query,
                 );
-                Reply::json(&view, &answer).map(Reply::beyond_doubt)
+                Reply::json(&view, answer).map(Reply::beyond_doubt)
             }
             Self::Roofline(options) => {
                 let preparation = prepare(&mut view, code);
-                let answer = roofline::roofline(&view, &preparation, &options.query)?;
+                let answer = Rc::new(roofline::roofline(&view, &preparation, &options.query)?);
                 view.summary = answer.loops.summary.clone();
-                let reply = Reply::json(&view, &answer)?.beyond_doubt();
+                let reply = Reply::json(&view, answer.clone())?.beyond_doubt();
                 Ok(match options.format {
                     roofline::Format::Table => reply,
                     roofline::Format::Svg => Reply {
                         content_type: "image/svg+xml",
-                        body: roofline::chart::draw(&answer),
+                        body: Body::new(move |out| out.write_all(&roofline::chart::draw(&answer))),
                         ..reply
                     },
                 })
             }
             Self::Offload(options) => {
                 let preparation = prepare(&mut view, code);
-                Reply::json(&view, &offload::offload(&view, &preparation, options)?)
+                Reply::json(&view, offload::offload(&view, &preparation, options)?)
                     .map(Reply::beyond_doubt)
             }
             Self::Timeline(options) => {
@@ -336,17 +338,17 @@ impl Question {
                 view.summary.warnings.extend(is_one_step.then(|| {
                     "the samples of this file have no times, so all are in one step".into()
                 }));
-                Reply::json(&view, &timeline::timeline(&view, options)).map(Reply::beyond_doubt)
+                Reply::json(&view, timeline::timeline(&view, options)).map(Reply::beyond_doubt)
             }
             Self::Doctor(options) => {
-                Reply::json(&view, &doctor::doctor(&view, options)).map(Reply::beyond_doubt)
+                Reply::json(&view, doctor::doctor(&view, options)).map(Reply::beyond_doubt)
             }
             Self::Export(options) => {
                 let (profile, summary) = view.into_profile(MAX_EXPORTED)?;
                 Ok(Reply::file(
                     options.format.content_type(),
                     summary,
-                    options.format.write(&profile)?,
+                    options.format.body(profile)?,
                 ))
             }
             Self::Diff(options) => compare(view, diff::view_of_base(base, options)?, options),
@@ -356,7 +358,12 @@ impl Question {
             Self::Pack(_) => {
                 view.fetch_code(|_, _| true, code);
                 let (profile, summary) = view.into_profile(MAX_EXPORTED)?;
-                Ok(Reply::file("application/zip", summary, pack::write(&profile)))
+                pprof::check_size(&profile)?;
+                Ok(Reply::file(
+                    "application/zip",
+                    summary,
+                    Body::new(move |out| pack::write_to(&profile, out)),
+                ))
             }
         }
     }
@@ -370,11 +377,12 @@ fn compare(
     let own = view.summary.warnings.clone();
     let of_base = base.summary.warnings.iter().filter(|it| !own.contains(it));
     view.summary.warnings.extend(of_base.map(|warning| format!("in the base, {warning}")));
+    memory::claim(view.symbols.bytes_as_rows() + base.symbols.bytes_as_rows())?;
     let answer = diff::diff(&view, &base, options)?;
     base.check()?;
     view.summary = answer.summary.clone();
     if options.format == diff::Format::Table {
-        return Reply::json(&view, &answer);
+        return Reply::json(&view, answer);
     } else if options.format == diff::Format::Trees {
         let whole = tree::Options { min_percent: 0.0, ..Default::default() };
         let tree_of = |side: &mut View<'_>| {
@@ -385,7 +393,7 @@ fn compare(
         base.check()?;
         return Reply::json(
             &view,
-            &flame::Comparison { diff: answer, trees: flame::Sides { selection, base: of_base } },
+            flame::Comparison { diff: answer, trees: flame::Sides { selection, base: of_base } },
         );
     }
     let (profile, summary) = view.into_profile(tree::MAX_STACKS)?;
@@ -393,6 +401,6 @@ fn compare(
     Ok(Reply::file(
         "image/svg+xml",
         summary,
-        svg::write_difference(&profile, &base, answer.base_scale),
+        Body::new(move |out| svg::write_difference_to(&profile, &base, answer.base_scale, out)),
     ))
 }

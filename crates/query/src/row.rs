@@ -1,6 +1,6 @@
 //! A row of an answer: something that has a self and a total value.
 
-use profiler_profile::FrameKind;
+use profiler_profile::{FrameKind, memory};
 use serde::{Deserialize, Serialize};
 
 use crate::{View, attribute::Cost};
@@ -98,7 +98,22 @@ impl Spread {
     }
 }
 
+/// Like [`Row::has_room`] for the rows of other types, of which there are seldom many.
+pub(crate) fn has_room<R: Serialize>(row: &R) -> bool {
+    memory::claim(size_of::<R>() + serde_json::to_vec(row).map_or(0, |json| json.len())).is_ok()
+}
+
 impl Row {
+    /// [Claims](memory::claim) the memory for it in an answer.
+    pub(crate) fn has_room(&self) -> bool {
+        let texts =
+            [Some(&self.name), Some(&self.module), self.function.as_ref(), self.file.as_ref()];
+        memory::claim(
+            size_of::<Self>() + texts.into_iter().flatten().map(String::len).sum::<usize>(),
+        )
+        .is_ok()
+    }
+
     /// Whether it is in a file that a user could give names or lines.
     pub(crate) fn is_in_binary(&self) -> bool {
         !self.module.is_empty()

@@ -2,7 +2,7 @@
 
 use clap::ValueEnum;
 use indexmap::IndexSet;
-use profiler_profile::{Labels, key};
+use profiler_profile::{Labels, key, memory};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +68,7 @@ pub(crate) fn of_functions(view: &View<'_>, over: Members) -> Result<Vec<Spread>
         }
         for ((stack, member), value) in sums {
             stacks += 1;
+            let mut counted = 0;
             for symbol in part
                 .frames(stack)
                 .flat_map(|at| view.calls_at(at))
@@ -75,7 +76,11 @@ pub(crate) fn of_functions(view: &View<'_>, over: Members) -> Result<Vec<Spread>
             {
                 if std::mem::replace(&mut counted_in[symbol], stacks) != stacks {
                     *totals[symbol].entry(member).or_default() += value;
+                    counted += 1;
                 }
+            }
+            if memory::claim(counted * 2 * size_of::<(usize, i64)>()).is_err() {
+                return;
             }
         }
     });

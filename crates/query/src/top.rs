@@ -108,6 +108,11 @@ pub fn top(
     })
 }
 
+fn rows_of<K>(costs: Vec<(K, Cost)>, row: impl Fn(K) -> Row) -> Vec<(Row, Cost)> {
+    let rows = costs.into_iter().map(|(key, cost)| (row(key), cost));
+    rows.take_while(|(row, _)| row.has_room()).collect()
+}
+
 fn file_of<'a>(view: &'a View<'_>, frame: &SymbolFrame) -> Option<&'a str> {
     Some(view.dictionary.function(frame.function?).file.as_str()).filter(|file| !file.is_empty())
 }
@@ -146,7 +151,7 @@ fn by_function(view: &View<'_>, spreads: &[Spread]) -> Vec<(Row, Cost)> {
             ..Row::of_symbol(view, symbol)
         }
     };
-    costs.into_iter().map(|(symbol, cost)| (row(symbol), cost)).collect()
+    rows_of(costs, row)
 }
 
 fn by_line(view: &View<'_>) -> Vec<(Row, Cost)> {
@@ -165,7 +170,7 @@ fn by_line(view: &View<'_>) -> Vec<(Row, Cost)> {
         let (line, file) = (file.map(|_| line).filter(|line| *line != 0), file.map(String::from));
         Row { function: Some(row.name.clone()), name, file, line, ..row }
     };
-    costs.into_iter().map(|(key, cost)| (row(key), cost)).collect()
+    rows_of(costs, row)
 }
 
 fn module_name<'a>(view: &'a View<'_>, location: LocationId) -> &'a str {
@@ -183,7 +188,7 @@ fn by_file(view: &View<'_>) -> Vec<(Row, Cost)> {
         file: file.map(String::from),
         ..Row::default()
     };
-    costs.into_iter().map(|(key, cost)| (row(key), cost)).collect()
+    rows_of(costs, row)
 }
 
 fn by_module(view: &View<'_>) -> Vec<(Row, Cost)> {
@@ -195,7 +200,7 @@ fn by_module(view: &View<'_>) -> Vec<(Row, Cost)> {
         module: module.into(),
         ..Row::default()
     };
-    costs.into_iter().map(|(module, cost)| (row(module), cost)).collect()
+    rows_of(costs, row)
 }
 
 fn by_label(view: &View<'_>, options: &Options) -> Vec<(Row, Cost)> {
@@ -206,24 +211,21 @@ fn by_label(view: &View<'_>, options: &Options) -> Vec<(Row, Cost)> {
     });
 
     let (by, keys) = (&options.by, options.keys());
-    let mut rows: IndexMap<_, (Row, Cost)> = IndexMap::new();
+    let mut rows: IndexMap<_, Cost> = IndexMap::new();
     for (labels, value) in label_sets.iter().zip(sums).filter(|(_, value)| *value != 0) {
         let identity = |key: &str| labels.get(key).filter(|_| keys.contains(&key));
         let (name, [pid, start, tid]) =
             (by.value(labels), [key::PID, key::PROCESS_START, key::TID].map(identity));
-        let (_, cost) = rows.entry((name, pid, start, tid)).or_insert_with(|| {
-            let [pid, tid] = [pid, tid].map(|id| id?.parse().ok());
-            (
-                Row {
-                    name: name.map_or_else(|| by.name_of_absent(), String::from),
-                    pid,
-                    tid,
-                    ..Row::default()
-                },
-                Cost::default(),
-            )
-        });
+        let cost = rows.entry((name, pid, start, tid)).or_default();
         *cost = Cost { own: cost.own + value, total: cost.total + value };
     }
-    rows.into_values().collect()
+    rows_of(rows.into_iter().collect(), |(name, pid, _, tid)| {
+        let [pid, tid] = [pid, tid].map(|id| id?.parse().ok());
+        Row {
+            name: name.map_or_else(|| by.name_of_absent(), String::from),
+            pid,
+            tid,
+            ..Row::default()
+        }
+    })
 }

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 
 use clap::Args;
 use indexmap::{IndexMap, IndexSet};
-use profiler_profile::{FrameKind, Part, Sample, StackId};
+use profiler_profile::{FrameKind, Part, Sample, StackId, memory};
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,10 @@ const MAX_NODES: usize = 200_000;
 
 /// The most stack frames and samples that a tree is made of. Beyond them, the smallest stacks are merged.
 pub(crate) const MAX_STACKS: usize = 1_000_000;
+/// The most calls that are merged into nodes. Bottom-up, a deep stack is in a node at each depth for each of its samples.
+const MAX_MERGED_CALLS: usize = 32_000_000;
+/// About what a call takes, with its place in the table.
+const CALL_BYTES: usize = 64;
 const DEFAULT_MIN_PERCENT: f64 = 0.5;
 
 #[derive(Clone, Debug, Args)]
@@ -160,6 +164,9 @@ fn add_calls(
     stacks.sort_unstable();
     for stack in &stacks {
         let node = &part.stacks[*stack];
+        if memory::claim(CALL_BYTES * view.calls_at(node.location).len()).is_err() {
+            break;
+        }
         let mut index = of_stack[node.parent.index()];
         let above = part.stacks[node.parent.index()].location;
         let mut is_stitched = node.parent != StackId::EMPTY && view.is_stitch(above);
@@ -197,7 +204,7 @@ pub fn tree(view: &View<'_>, options: &Options) -> Tree {
         let row =
             Row { inlined: call.inlined, stitched: call.stitched, ..groups.row(view, symbol) }
                 .costing(call.cost, view);
-        rows.push(Node { depth, recursive: call.recursive, row });
+        rows.extend(row.has_room().then_some(Node { depth, recursive: call.recursive, row }));
     });
     Tree { summary: view.summary.clone(), bottom_up: options.bottom_up, rows, more_rows }
 }
@@ -210,6 +217,10 @@ pub(super) fn visit(
     mut show: impl FnMut(usize, u32, Call),
 ) -> usize {
     let calls = calls(view, groups);
+    // Each call has a list of children, and may be a candidate.
+    if memory::claim(2 * CALL_BYTES * calls.len()).is_err() {
+        return 0;
+    }
     let mut children = vec![Vec::new(); calls.len()];
     calls.keys().enumerate().skip(1).for_each(|(index, (parent, _))| children[*parent].push(index));
     let next_level = |members: &[(usize, i64)]| -> Vec<(usize, i64)> {
@@ -263,7 +274,11 @@ pub(super) fn visit(
     let limit =
         options.query.shaping.limit.filter(|limit| *limit > 0).unwrap_or(usize::MAX).min(MAX_NODES);
     let mut shown: IndexMap<Option<usize>, Vec<usize>, FxBuildHasher> = IndexMap::default();
+    let mut merged_calls = 0;
     for _ in 0..limit {
+        if merged_calls > MAX_MERGED_CALLS {
+            break;
+        }
         let Some((_, Reverse(index))) =
             queue.peek().copied().filter(|(size, _)| *size as f64 >= least)
         else {
@@ -272,6 +287,10 @@ pub(super) fn visit(
         queue.pop();
         shown.entry(candidates[index].parent).or_default().push(index);
         let members = next_level(&std::mem::take(&mut candidates[index].members));
+        merged_calls += if options.bottom_up { members.len() } else { 0 };
+        if memory::claim(CALL_BYTES * members.len()).is_err() {
+            break;
+        }
         for child in group(members, Some(index), candidates[index].depth + 1) {
             queue.push(rank(&child, candidates.len()));
             candidates.push(child);

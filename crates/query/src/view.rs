@@ -8,6 +8,7 @@ use profiler_profile::{
     code::CodeSource,
     key,
     marker::MERGED,
+    memory,
     symbols::{NamedProfile, Outlined, Style, SymbolFrame, Symbols},
 };
 
@@ -22,6 +23,9 @@ use crate::{
 
 /// So much of the stacks and samples stays in memory. The rest is read again for each fold.
 const MAX_KEPT_BYTES: usize = 96 << 20;
+
+/// About the most that one binary's code takes, with its lines.
+const MAX_CODE_BYTES: usize = 8 << 20;
 
 pub struct View<'a> {
     pub(crate) dictionary: Dictionary,
@@ -155,6 +159,7 @@ impl<'a> View<'a> {
             filter,
             merged,
         };
+        memory::check()?;
         if selection.pid.is_some() {
             view.keep_latest_process(&survey.has_samples);
         }
@@ -220,6 +225,13 @@ impl<'a> View<'a> {
 
     /// A result that comes of it holds only if [`Self::check`] then passes.
     pub(crate) fn for_each_part(&self, mut visit: impl FnMut(&Part)) {
+        // A fold may rely on a first part, for which the reading has claimed memory.
+        let mut is_first = true;
+        let mut visit = |part: &Part| {
+            if std::mem::take(&mut is_first) || memory::claim(part.working_bytes()).is_ok() {
+                visit(part);
+            }
+        };
         self.kept.iter().for_each(&mut visit);
         let Some(source) = self.rest.as_ref().filter(|_| self.failure.borrow().is_none()) else {
             return;
@@ -232,6 +244,7 @@ impl<'a> View<'a> {
     }
 
     pub(crate) fn check(&self) -> Result<(), QueryError> {
+        memory::check()?;
         self.failure.take().map_or(Ok(()), |error| Err(error.into()))
     }
 
@@ -249,6 +262,8 @@ impl<'a> View<'a> {
     pub(crate) fn merge_parts(&mut self, limit: usize) {
         let Some(marker) = self.merged.take() else { return };
         let mut merger = Merger::new(marker, limit);
+        // Those in memory are freed as they are added, and leave empty ones.
+        self.kept.iter_mut().for_each(|part| merger.add(&std::mem::take(part)));
         self.for_each_part(|part| merger.add(part));
         (self.kept, self.rest) = (vec![merger.finish(&mut self.meta)], None);
         self.summary.warnings.clone_from(&self.meta.warnings);
@@ -305,6 +320,9 @@ impl<'a> View<'a> {
         }
         let mut notes = Vec::new();
         for (module, addresses) in by_module {
+            if memory::claim(MAX_CODE_BYTES).is_err() {
+                break;
+            }
             match source(self.dictionary.module(module), &addresses) {
                 Ok(functions) => self.dictionary.add_code(module, functions),
                 Err(cause) => notes.push(cause),

@@ -4,8 +4,8 @@
 use std::io::Write;
 
 use pprof::protos as proto;
-use profiler_profile::Profile;
-use profiler_query::Question;
+use profiler_profile::{Profile, ReadError};
+use profiler_query::{QueryError, Question};
 use proptest::{prelude::*, test_runner::RngSeed};
 use prost::Message;
 use serde_json::{Value, json};
@@ -18,7 +18,12 @@ fn reply(profile: &Profile, command: &str, params: &[(&str, &str)]) -> Vec<u8> {
     let params: Vec<_> =
         params.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
     let question = Question::from_params(command, &params).unwrap();
-    question.answer(&mut profile.clone(), None, &mut |_, _| Err("no binaries".into())).unwrap().body
+    question
+        .answer(&mut profile.clone(), None, &mut |_, _| Err("no binaries".into()))
+        .unwrap()
+        .body
+        .into_bytes()
+        .unwrap()
 }
 
 fn ask(profile: &Profile, command: &str, params: &[(&str, &str)]) -> Value {
@@ -127,7 +132,12 @@ fn values_without_a_count_of_samples_keep_their_proportions_and_fail_the_gate() 
     assert_eq!(folded, "[no stack] 250000\nouter;inner 500000\nouter;inner;app+0x1a2b 9000000\n");
     let gate = Question::from_params("diff", &[("fail_above".into(), "50".into())]).unwrap();
     let answer: Value = serde_json::from_slice(
-        &gate.answer(&mut now, Some(&mut base), &mut |_, _| Ok(Vec::new())).unwrap().body,
+        &gate
+            .answer(&mut now, Some(&mut base), &mut |_, _| Ok(Vec::new()))
+            .unwrap()
+            .body
+            .into_bytes()
+            .unwrap(),
     )
     .unwrap();
     assert_eq!(answer["regressions"][0]["name"], "app+0x1a2b");
@@ -222,6 +232,110 @@ fn a_refusal_names_the_format_or_the_doubt() {
     ] {
         let error = profiler_formats::read(bytes, None).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn folded_lines_are_in_the_order_of_their_text() {
+    let lines = ["a 1", "a b 2", "a b;c 3", "a;b 4", "a;b;c 5", "a_b 6", "b;a 7"];
+    let reversed = Vec::from_iter(lines.into_iter().rev()).join("\n");
+    let profile = profiler_formats::read(reversed.as_bytes(), None).unwrap();
+    assert_eq!(
+        reply(&profile, "export", &[("format", "folded")]),
+        (lines.join("\n") + "\n").as_bytes()
+    );
+}
+
+#[test]
+fn a_flame_graphs_frames_lie_on_their_callers() {
+    let profile = profiler_formats::read(b"main;b 3000\nmain 500\nmain;a;c 1500\n", None).unwrap();
+    let picture = String::from_utf8(reply(&profile, "export", &[("format", "svg")])).unwrap();
+    let describe = |frame: &str| {
+        let attribute = |name: &str| {
+            frame.split_once(&format!(" {name}=\"")).unwrap().1.split('"').next().unwrap()
+        };
+        format!(
+            "{} {}",
+            frame.split('<').next().unwrap(),
+            ["y", "fg:x", "fg:w"].map(attribute).join(" ")
+        )
+    };
+    assert_eq!(
+        Vec::from_iter(picture.split("<g><title>").skip(1).map(describe)),
+        [
+            "all (5,000 samples, 100.00%) 85 0 5000",
+            "main (5,000 samples, 100.00%) 69 0 5000",
+            "a (1,500 samples, 30.00%) 53 500 1500",
+            "c (1,500 samples, 30.00%) 37 500 1500",
+            "b (3,000 samples, 60.00%) 53 2000 3000",
+        ]
+    );
+}
+
+#[test]
+fn constructs_on_one_line_are_numbered_however_many_others_there_are() {
+    let mut file = proto::Profile::decode(foreign().as_slice()).unwrap();
+    let others = (0..100_000).map(|it| format!("f{it}._omp_fn.0"));
+    for (name, id) in
+        ["twin._omp_fn.0".into(), "twin._omp_fn.1".into()].into_iter().chain(others).zip(10_000..)
+    {
+        file.string_table.push(name);
+        let (name, line) =
+            (file.string_table.len() as i64 - 1, vec![proto::Line { function_id: id, line: 7 }]);
+        file.function.push(proto::Function {
+            id,
+            name,
+            system_name: name,
+            filename: 9,
+            start_line: 7,
+        });
+        file.location.push(proto::Location { id, mapping_id: 77, line, ..Default::default() });
+        file.sample[2].location_id.push(id);
+    }
+    let profile = profiler_formats::read(&file.encode_to_vec(), None).unwrap();
+    let folded = String::from_utf8(reply(&profile, "export", &[("format", "folded")])).unwrap();
+    assert!(folded.contains(";f0 [omp a.c:7];twin [omp a.c:7 #1];twin [omp a.c:7 #0] 1\n"));
+}
+
+#[test]
+fn too_many_inlined_functions_are_refused() {
+    let mut file = proto::Profile::decode(foreign().as_slice()).unwrap();
+    file.location[0].line = vec![file.location[0].line[0].clone(); 1025];
+    let error = profiler_formats::read(&file.encode_to_vec(), None).unwrap_err().to_string();
+    assert!(error.contains("more than 1024 inlined"), "{error}");
+}
+
+/// Whichever claim is the first to be refused.
+#[test]
+fn a_lack_of_memory_gives_a_refusal_and_never_a_wrong_answer() {
+    let profile = profiler_formats::read(include_bytes!("data/format-1.pack"), None).unwrap();
+    let formats = ["pprof", "folded", "svg", "firefox", "llvm"].map(|it| ("export", "format", it));
+    let groupings = ["function", "line", "loop", "thread"].map(|it| ("top", "by", it));
+    let others = [
+        ("tree", "bottom_up", "1"),
+        ("flame", "by", "thread"),
+        ("callers", "function", "step"),
+        ("loops", "limit", "0"),
+        ("pack", "limit", "0"),
+        ("top", "spread", "thread"),
+    ];
+    for (command, flag, value) in [&formats[..], &groupings, &others].concat() {
+        let question = Question::from_params(command, &[(flag.into(), value.into())]).unwrap();
+        let answer = || {
+            question
+                .answer(&mut profile.clone(), None, &mut |_, _| Ok(Vec::new()))?
+                .body
+                .into_bytes()
+        };
+        let with_claims = |mut left: usize| {
+            let grants = move |_| left.checked_sub(1).map(|rest| left = rest).is_some();
+            profiler_profile::memory::guarded(grants, answer)
+        };
+        let is_refused =
+            |result: &_| matches!(result, Err(QueryError::Read(ReadError::OutOfMemory)));
+        let (claims, result) =
+            (0..).map(with_claims).enumerate().find(|(_, it)| !is_refused(it)).unwrap();
+        assert!(claims > 0 && result.unwrap() == answer().unwrap(), "{command} {value}");
     }
 }
 

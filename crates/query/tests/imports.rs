@@ -82,8 +82,12 @@ fn a_name_without_its_parameters_is_compared_with_one_that_has_them() {
     let [mut bare, mut whole] = [&b"main;ns::solve 9\n"[..], b"main;_ZN2ns5solveEi 9\n"]
         .map(|it| profiler_formats::read(it, None).unwrap());
     let question = profiler_query::Question::from_params("diff", &[]).unwrap();
-    let body =
-        question.answer(&mut bare, Some(&mut whole), &mut |_, _| Ok(Vec::new())).unwrap().body;
+    let body = question
+        .answer(&mut bare, Some(&mut whole), &mut |_, _| Ok(Vec::new()))
+        .unwrap()
+        .body
+        .into_bytes()
+        .unwrap();
     let diff: serde_json::Value = serde_json::from_slice(&body).unwrap();
     assert!(diff["rows"].as_array().unwrap().iter().all(|row| row["self_change"] == 0.0), "{diff}");
 }

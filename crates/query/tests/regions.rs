@@ -33,7 +33,7 @@ fn serial_time_spinning_and_imbalance() {
         .unwrap()
         .answer(&mut profile, None, &mut |_, _| Ok(Vec::new()))
         .unwrap();
-    let answer: Value = serde_json::from_slice(&reply.body).unwrap();
+    let answer: Value = serde_json::from_slice(&reply.body.into_bytes().unwrap()).unwrap();
     let figures = ["useful", "spinning", "idle_spinning", "wall", "gain", "imbalance_percent"]
         .map(|name| &answer["rows"][0][name]);
     assert_eq!(json!([answer["serial"], figures]), json!([2.0, [5.0, 3.0, 2.0, 4.0, 1.5, 37.5]]));

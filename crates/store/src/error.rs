@@ -26,6 +26,12 @@ impl SegmentError {
     }
 }
 
+impl From<profiler_profile::ReadError> for SegmentError {
+    fn from(error: profiler_profile::ReadError) -> Self {
+        Self::unavailable(error)
+    }
+}
+
 impl From<Error> for SegmentError {
     fn from(error: Error) -> Self {
         let is_corrupt = matches!(

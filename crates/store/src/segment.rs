@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use profiler_profile::code::Architecture;
+use profiler_profile::{code::Architecture, memory};
 use rusqlite::{
     Connection, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, params,
 };
@@ -20,6 +20,8 @@ use crate::{disk, disk::Version, error::SegmentError};
 /// `prof` in ASCII.
 pub const APPLICATION_ID: u32 = 0x7072_6f66;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+/// About how much larger a row is once it has been decoded, and copied into a query's dictionary.
+const DECODED_GROWTH: usize = 4;
 /// Blobs are a few kilobytes, and small pages waste less of their last one.
 const LAYOUT: &str = "PRAGMA page_size = 1024; PRAGMA auto_vacuum = FULL;";
 /// The tables of every version, besides its logs.
@@ -158,7 +160,9 @@ impl Segment {
         let mut rows = statement.query([])?;
         while let Some(row) = rows.next()? {
             let blob = row.get_ref(0)?.as_blob().map_err(SegmentError::damaged)?;
-            if visit(&disk::decompress(blob)?)?.is_break() {
+            let plain = disk::decompress(blob)?;
+            memory::claim(DECODED_GROWTH * plain.len())?;
+            if visit(&plain)?.is_break() {
                 break;
             }
         }

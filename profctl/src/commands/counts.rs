@@ -77,7 +77,7 @@ fn run_first(arguments: &Record, relay: &Relay, takes_stdout: bool) -> Result<Ti
         Err(error) if is_empty_selection(&error) => {
             recorder.profiles()?.pop().context("there is no event")?
         }
-        reply => profiler_formats::read(&reply?.body, None)?,
+        reply => profiler_formats::read(&reply?.body.into_bytes()?, None)?,
     };
     let is_whole_run = !relay.was_interrupted(status);
     profile.meta.is_whole_run = is_whole_run;

@@ -23,7 +23,7 @@ use crate::{
     failure::usage,
     output::{Output, print},
     render,
-    source::Source,
+    source::{Answer, Source},
 };
 
 /// The table of `mpi` is cut to this many rows unless --limit says otherwise.
@@ -115,12 +115,13 @@ fn export(socket: &Path, Export { file, ask }: Export) -> Result<()> {
     let output = Output::open(file.as_deref(), ask.options.format == Format::Pprof)?;
     let (source, selection) =
         (Source::new(socket, &ask.inputs.files), ask.options.query.selection.clone());
-    let answer = match ask.options.format {
-        Format::Html => crate::ui::standalone::export(&source, &ask.options.query)?,
-        _ => source.ask(Question::Export(ask.options))?,
+    let caveats = if ask.options.format == Format::Html {
+        let page = crate::ui::standalone::export(&source, &ask.options.query)?;
+        output.write(&page.body).map(|()| page.caveats)?
+    } else {
+        output.write_with(|out| source.ask_into(Question::Export(ask.options), out))?
     };
-    output.write(&answer.body)?;
-    source.mention_caveats(&answer, &selection);
+    source.mention_caveats(&Answer { body: Vec::new(), caveats }, &selection);
     Ok(())
 }
 

@@ -76,6 +76,12 @@ pub fn status(status: &Status) -> String {
             format!("failed {} times: `profctl doctor` names the binaries", status.helper_failures),
         ));
     }
+    if status.cut_answers > 0 {
+        lines.push((
+            "answers",
+            format!("{} were cut off, as their clients did not read them", status.cut_answers),
+        ));
+    }
     for push in &status.push {
         let until = push.done_until.map(|it| {
             it.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(", up to %F %T").to_string()

@@ -44,6 +44,11 @@ pub fn render(status: &Status) -> String {
             "Times that the symbol helper crashed or was stopped.",
             count(status.helper_failures),
         ),
+        (
+            "answers_cut_total",
+            "Answers that were cut off, as their clients did not read them.",
+            count(status.cut_answers),
+        ),
         ("frequency_hertz", "Samples a second on each CPU.", count(status.frequency)),
         ("cpus", "CPUs being sampled.", count(status.cpus)),
         ("processes", "Processes being tracked.", count(status.processes)),

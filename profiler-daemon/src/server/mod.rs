@@ -3,7 +3,9 @@
 mod listener;
 mod metrics;
 mod peers;
+mod places;
 mod routes;
+mod stream;
 mod tcp;
 
 use std::{
@@ -14,29 +16,34 @@ use std::{
 
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use profiler_api::{ApiError, http};
-use tokio::{net::UnixStream, sync::Semaphore};
+use profiler_api::{ApiError, http, http::Answer};
+use profiler_query::Reply;
+use tokio::{net::UnixStream, sync::oneshot, task::JoinHandle};
 
-use self::peers::Peers;
 pub use self::{listener::Listener, tcp::Http};
+use self::{
+    peers::Peers,
+    places::{Place, Places, QUEUE_TIMEOUT},
+    stream::Unread,
+};
 
-/// How long a query waits for those of its own user, and then for those of others.
-const QUEUE_TIMEOUT: Duration = Duration::from_secs(300);
 /// For a query and the reading of its answer together.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(170);
 /// For both waits as well.
 const QUEUED_CONNECTION_TIMEOUT: Duration =
     QUEUE_TIMEOUT.saturating_mul(2).saturating_add(CONNECTION_TIMEOUT);
 const CONCURRENT_QUERIES: usize = 2;
-/// The most kibibytes of answers that slow clients may leave unread, together.
-const UNREAD_KIB: usize = 256 << 10;
+/// What a socket's buffer holds counts as the daemon's memory too. The kernel doubles this.
+const SEND_BUFFER_BYTES: usize = 32 << 10;
 
 pub struct Server {
     engine: profiler_engine::Handle,
     pushes: crate::push::Statuses,
     peers: Peers,
-    queries: Arc<Semaphore>,
-    unread: Arc<Semaphore>,
+    queries: Places,
+    /// The status has places of its own, so that it never waits for a query.
+    statuses: Places,
+    unread: Arc<Unread>,
     last_sync: Mutex<Option<Instant>>,
 }
 
@@ -50,8 +57,9 @@ impl Server {
             engine,
             pushes,
             peers: Peers::new(access_group),
-            queries: Arc::new(Semaphore::new(CONCURRENT_QUERIES)),
-            unread: Arc::new(Semaphore::new(UNREAD_KIB)),
+            queries: Places::new(CONCURRENT_QUERIES),
+            statuses: Places::new(CONCURRENT_QUERIES),
+            unread: Arc::default(),
             last_sync: Mutex::default(),
         }
     }
@@ -60,6 +68,7 @@ impl Server {
         crate::status::gather(
             &self.engine,
             self.pushes.lock().unwrap_or_else(PoisonError::into_inner).clone(),
+            self.unread.cut_answers.get(),
         )
     }
 
@@ -73,6 +82,7 @@ impl Server {
             Ok(peer) => peer,
             Err(refusal) => return http::refuse(stream, &refusal),
         };
+        _ = rustix::net::sockopt::set_socket_send_buffer_size(&stream, SEND_BUFFER_BYTES);
         let held = peer.clone();
         let service = service_fn(move |request| {
             peer.allow(CONNECTION_TIMEOUT);
@@ -95,22 +105,38 @@ impl Server {
         });
     }
 
-    /// Runs a query on a thread of its own, once there is a slot for it.
-    async fn run_query<T: Send + 'static>(
+    /// Runs `work` on a thread of its own, once there is a place for it.
+    async fn spawn_query<T: Send + 'static>(
         self: &Arc<Self>,
-        query: impl FnOnce(&Self) -> Result<T, ApiError> + Send + 'static,
-    ) -> Result<T, ApiError> {
-        let slot = tokio::time::timeout(QUEUE_TIMEOUT, self.queries.clone().acquire_owned()).await;
-        let (slot, server) =
-            (slot.map_err(|_| ApiError::busy("too many queries are waiting"))?, self.clone());
-        let run = move || {
+        work: impl FnOnce(&Self, &Place) -> T + Send + 'static,
+    ) -> Result<JoinHandle<T>, ApiError> {
+        let (place, server) = (self.queries.take().await?, self.clone());
+        Ok(tokio::task::spawn_blocking(move || {
             let before = profiler_sys::thread_cpu_nanos();
-            let result = profiler_sys::reusing_memory(|| query(&server));
+            let result =
+                profiler_sys::reusing_memory(|| crate::memory::bounded(|| work(&server, &place)));
             server.engine.health.query_cpu_nanos.add(profiler_sys::thread_cpu_nanos() - before);
-            drop(slot);
             result
+        }))
+    }
+
+    /// Returns when the answer begins. The query keeps its place, and its user's `turn`, until all is written.
+    async fn answer(
+        self: &Arc<Self>,
+        turn: Option<Place>,
+        query: impl FnOnce(&Self) -> Result<Reply, ApiError> + Send + 'static,
+    ) -> Result<Answer, ApiError> {
+        let (head, response) = oneshot::channel();
+        let work = move |server: &Self, place: &Place| match query(server) {
+            Ok(reply) => {
+                let must_yield =
+                    || place.is_wanted() || turn.as_ref().is_some_and(Place::is_wanted);
+                server.unread.send(reply, head, &must_yield);
+            }
+            Err(error) => _ = head.send(Err(error)),
         };
-        tokio::task::spawn_blocking(run).await.map_err(ApiError::internal)?
+        self.spawn_query(work).await?;
+        response.await.map_err(|_| ApiError::internal("the query failed: see the daemon's log"))?
     }
 
     /// Makes the latest samples readable. Each time is a write to disk, so however many clients

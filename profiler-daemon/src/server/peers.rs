@@ -11,10 +11,9 @@ use profiler_api::ApiError;
 use profiler_sys as sys;
 use profiler_sys::users;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use tokio::{
-    net::UnixStream,
-    sync::{Notify, OwnedSemaphorePermit, Semaphore},
-};
+use tokio::{net::UnixStream, sync::Notify};
+
+use super::places::Places;
 
 const CONNECTIONS_A_USER: usize = 128;
 /// Beyond this many of all users together, each has only a few. A connection takes two descriptors.
@@ -28,7 +27,7 @@ const GROUP_LOOKUP_INTERVAL: Duration = Duration::from_secs(1);
 /// What one user's connections share.
 pub struct Share {
     /// One query at a time, so that one user never takes every place.
-    pub query: Arc<Semaphore>,
+    pub query: Places,
     /// The oldest first.
     connections: Mutex<VecDeque<Weak<Peer>>>,
 }
@@ -38,8 +37,6 @@ pub struct Peer {
     /// `None` for those who see everything.
     pub only_user: Option<u32>,
     pub share: Arc<Share>,
-    /// Accounts for the answer until it has been read.
-    pub unread: Mutex<Option<OwnedSemaphorePermit>>,
     /// When it is to be closed. `None` until it has sent a request.
     deadline: Mutex<Option<Instant>>,
     /// Told when it has sent none, and its place has gone to a newer connection.
@@ -127,10 +124,9 @@ impl Peers {
         let limit = if is_crowded && uid != 0 { FEW_CONNECTIONS } else { CONNECTIONS_A_USER };
         let share = match state.shares.get(&uid).and_then(Weak::upgrade) {
             Some(share) if share.make_room(limit) => share,
-            None if uid == 0 || state.shares.len() < CONNECTED_USERS => Arc::new(Share {
-                query: Arc::new(Semaphore::new(1)),
-                connections: Mutex::default(),
-            }),
+            None if uid == 0 || state.shares.len() < CONNECTED_USERS => {
+                Arc::new(Share { query: Places::new(1), connections: Mutex::default() })
+            }
             _ => return Err(ApiError::busy("there are too many connections")),
         };
         state.shares.insert(uid, Arc::downgrade(&share));
@@ -147,7 +143,6 @@ impl Peers {
         let peer = Arc::new(Peer {
             only_user: (!sees_everything).then_some(uid),
             share,
-            unread: Mutex::default(),
             deadline: Mutex::default(),
             displaced: Notify::new(),
             socket: stream.as_fd().try_clone_to_owned().map_err(ApiError::internal)?,

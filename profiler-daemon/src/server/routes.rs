@@ -1,9 +1,6 @@
 //! What each request gets.
 
-use std::{
-    sync::{Arc, PoisonError},
-    time::Instant,
-};
+use std::{sync::Arc, time::Instant};
 
 use hyper::{Request, body::Incoming};
 use jiff::{Timestamp, ZonedDateTime};
@@ -16,9 +13,7 @@ use profiler_profile::time::Span;
 use profiler_query::{QueryError, Question, Reply};
 use profiler_settings::Event;
 
-use super::{
-    CONNECTION_TIMEOUT, QUEUE_TIMEOUT, QUEUED_CONNECTION_TIMEOUT, Server, metrics, peers::Peer,
-};
+use super::{CONNECTION_TIMEOUT, QUEUED_CONNECTION_TIMEOUT, Server, metrics, peers::Peer};
 
 /// A range that ends earlier than this has all its samples on disk already.
 const SETTLED: jiff::SignedDuration = jiff::SignedDuration::from_secs(90);
@@ -41,8 +36,12 @@ pub(super) async fn respond(
 }
 
 pub(super) async fn status(server: Arc<Server>, as_metrics: bool) -> Result<Answer, ApiError> {
-    let status =
-        tokio::task::spawn_blocking(move || server.status()).await.map_err(ApiError::internal)?;
+    let place = server.statuses.take().await?;
+    let gather = move || {
+        let _place = place;
+        server.status()
+    };
+    let status = tokio::task::spawn_blocking(gather).await.map_err(ApiError::internal)?;
     Ok(if as_metrics {
         response(metrics::CONTENT_TYPE, metrics::render(&status))
     } else {
@@ -68,31 +67,16 @@ async fn route(
     })?;
     let asked = Asked::now();
     peer.allow(QUEUED_CONNECTION_TIMEOUT);
-    let turn = tokio::time::timeout(QUEUE_TIMEOUT, peer.share.query.clone().acquire_owned()).await;
-    let turn = turn.map_err(|_| ApiError::busy("too many queries are waiting"))?;
+    let turn = peer.share.query.take().await?;
     let (command, asker) = (command.to_owned(), peer.clone());
     let query = move |server: &Server| {
-        let _turn = turn;
         asker.allow(CONNECTION_TIMEOUT);
         if asker.has_gone() {
             return Err(ApiError::busy("nobody waits for the answer"));
         }
         answer(server, Question::from_params(&command, &params)?, asker.only_user, asked)
     };
-    let reply = server.run_query(query).await?;
-    let (headers, Reply { content_type, body, .. }) = (profiler_api::headers::of(&reply), reply);
-
-    // Small answers fit the socket's own buffer, so no client can keep another from getting those.
-    let kibibytes = (body.len() >> 10).saturating_sub(128).min(super::UNREAD_KIB) as u32;
-    let unread = server
-        .unread
-        .clone()
-        .try_acquire_many_owned(kibibytes)
-        .map_err(|_| ApiError::busy("other answers have not been read"))?;
-    *peer.unread.lock().unwrap_or_else(PoisonError::into_inner) = Some(unread);
-    let mut response = response(content_type, body);
-    response.headers_mut().extend(headers);
-    Ok(response)
+    server.answer(Some(turn), query).await
 }
 
 pub(super) fn answer(

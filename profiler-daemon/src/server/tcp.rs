@@ -10,8 +10,8 @@ use profiler_api::{
     ApiError, http,
     http::{Answer, is_loopback_host, is_same_secret},
 };
-use profiler_profile::{Profile, time::Span};
-use profiler_query::Question;
+use profiler_profile::{Profile, memory, time::Span};
+use profiler_query::{QueryError, Question};
 use serde::Deserialize;
 use tokio::{net::TcpListener, sync::Semaphore, task::JoinHandle};
 
@@ -164,22 +164,23 @@ impl State {
         let server = self.server.clone();
         if selection.since.is_some() || selection.until.is_some() {
             let asked = routes::Asked::now();
-            let reply = server
-                .run_query(move |server| routes::answer(server, question, None, asked))
-                .await?;
-            return Ok(http::response(reply.content_type, reply.body));
+            return server
+                .answer(None, move |server| routes::answer(server, question, None, asked))
+                .await;
         }
 
         // History's windows are longer than many such profiles, so this is the difference of two.
         let (start, asked) = (Timestamp::now(), question.clone());
-        let (began, before) =
-            server.run_query(move |server| read_since(server, start, &asked)).await?;
+        let first = server.spawn_query(move |server, _| read_since(server, start, &asked)).await?;
+        let (began, before) = first.await.map_err(ApiError::internal)??;
         tokio::time::sleep(Duration::from_secs(seconds)).await;
-        let reply = server.run_query(move |server| {
+        let reply = server.answer(None, move |server| {
             let (end, after) = read_since(server, start, &question)?;
+            // For their sum, and then for the difference.
+            memory::claim(3 * after.part.bytes() + after.text_bytes()).map_err(QueryError::from)?;
             Ok(question.answer_even_if_empty(after.since(before, Span { start: began, end }))?)
         });
-        reply.await.map(|reply| http::response(reply.content_type, reply.body))
+        reply.await
     }
 }
 

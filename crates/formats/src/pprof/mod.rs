@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     read::read,
-    write::{Journal, write, write_events, write_plain},
+    write::{Journal, check_size, write, write_events, write_plain, write_to},
 };
 
 /// In the gzip header of each part of a journal.

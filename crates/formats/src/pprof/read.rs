@@ -299,6 +299,9 @@ impl Tables {
         for location in &self.0.location {
             let (module, placeholder_prefix) =
                 modules.get(&location.mapping_id).unwrap_or(&unmapped);
+            if location.line.len() > crate::MAX_INLINED {
+                return Err(FormatError::TooManyInlined);
+            }
             let (mut lines, mut name) = (Vec::new(), "");
             for line in &location.line {
                 let id = line.function_id;

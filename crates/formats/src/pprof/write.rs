@@ -1,18 +1,26 @@
 //! Writes profiles as gzipped pprof.
 
-use std::{hash::Hash, io::Write};
+use std::{
+    hash::Hash,
+    io::{self, Write},
+};
 
 use flate2::{Compression, GzBuilder};
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 use pprof::protos as proto;
 use profiler_profile::{
-    FrameKind, LabelsId, LocationId, Meta, Module, Profile, Sample, StackId, marker::RELEASED_BY,
+    FrameKind, LocationId, Meta, Module, Profile, ReadError, Sample, marker::RELEASED_BY, memory,
     steps, symbols::NamedProfile, time::Span,
 };
 use prost::Message;
 use rustc_hash::FxBuildHasher;
 
 use super::{EXTRAS_PREFIX, Extras, JOURNAL_COMMENT, MappingExtras, SAMPLE_FIELD, TimedSample};
+
+/// Each sample lists all its frames, so a file grows with the square of the depth.
+const MAX_FRAMES: u64 = 250_000_000;
+/// About what a location or a label takes in the file's tables.
+const ENTRY_BYTES: usize = 200;
 
 /// One of the file's lists, of which a beginning has been written.
 struct Table<T> {
@@ -64,24 +72,48 @@ struct Writer {
     shows_releasers: bool,
 }
 
+/// Fails if writing it would take too long, or too much memory.
+pub fn check_size(NamedProfile { profile, symbols }: &NamedProfile) -> Result<(), ReadError> {
+    let locations = profile.locations().iter().map(|it| 1 + it.lines.len());
+    let labels = profile.label_sets().iter().map(|it| it.iter().count());
+    let entries: usize = locations.chain(labels).sum();
+    let texts = symbols.bytes_as_rows() + 3 * profile.text_bytes();
+    memory::claim(texts + ENTRY_BYTES * entries + profile.part.bytes())?;
+
+    let depths = profile.part.fold_stacks(0_u32, |depth, _| depth + 1);
+    let mut written = Vec::from_iter(profile.part.samples.iter().map(|it| (it.stack, it.labels)));
+    written.sort_unstable();
+    written.dedup();
+    let frames: u64 = written.iter().map(|(stack, _)| u64::from(depths[stack.index()])).sum();
+    if frames > MAX_FRAMES { Err(ReadError::TooLong("250 million frames")) } else { Ok(()) }
+}
+
 pub fn write(named: &NamedProfile) -> Vec<u8> {
-    compressed(Writer { shows_releasers: true, ..Writer::default() }, std::slice::from_ref(named))
+    crate::in_memory(|out| write_to(named, out))
+}
+
+pub fn write_to(named: &NamedProfile, out: &mut dyn Write) -> io::Result<()> {
+    compress(
+        Writer { shows_releasers: true, ..Writer::default() },
+        std::slice::from_ref(named),
+        out,
+    )
 }
 
 /// The profiles are of one recording, and the first one's event is the default.
 pub fn write_events(events: &[NamedProfile]) -> Vec<u8> {
-    compressed(Writer::default(), events)
+    crate::in_memory(|out| compress(Writer::default(), events, out))
 }
 
-fn compressed(mut writer: Writer, events: &[NamedProfile]) -> Vec<u8> {
-    let mut out = flate2::write::GzEncoder::new(Vec::new(), Compression::default());
-    writer.write(events, &mut out);
-    out.finish().unwrap_or_default()
+fn compress(mut writer: Writer, events: &[NamedProfile], out: &mut dyn Write) -> io::Result<()> {
+    let mut out = flate2::write::GzEncoder::new(out, Compression::default());
+    writer.write(events, &mut out)?;
+    out.finish().map(drop)
 }
 
-/// Without compression. `out` is memory, and cannot fail.
-pub fn write_plain(named: &NamedProfile, out: &mut impl Write) {
-    Writer::default().write(std::slice::from_ref(named), out);
+/// Without compression.
+pub fn write_plain(named: &NamedProfile, out: &mut Vec<u8>) {
+    _ = Writer::default().write(std::slice::from_ref(named), out);
 }
 
 /// A file that is whole after each part.
@@ -98,7 +130,7 @@ impl Journal {
         let is_first = self.writer.extras.version == 0;
         let mut out =
             GzBuilder::new().comment(JOURNAL_COMMENT).write(Vec::new(), Compression::fast());
-        let len = self.writer.write(events, &mut out);
+        let len = self.writer.write(events, &mut out).unwrap_or_default();
         self.appended_bytes += if is_first { 0 } else { len as u64 };
         out.finish().unwrap_or_default()
     }
@@ -110,11 +142,12 @@ fn main_program(profile: &Profile) -> Option<&Module> {
         profile.modules().iter().map(|it| it.path.starts_with('/') && !it.name().contains(".so")),
     );
     let mut counts = vec![0_u64; is_program.len()];
+    let innermost = profile.part.fold_stacks(None, |above, at| {
+        Some(profile.location(at).module).filter(|it| is_program[it.index()]).or(above)
+    });
     for sample in &profile.part.samples {
-        let mut modules =
-            profile.part.frames(sample.stack).map(|at| profile.location(at).module.index());
-        if let Some(program) = modules.find(|module| is_program[*module]) {
-            counts[program] = counts[program].saturating_add(sample.count.max(1));
+        if let Some(program) = innermost[sample.stack.index()] {
+            counts[program.index()] = counts[program.index()].saturating_add(sample.count.max(1));
         }
     }
     profile
@@ -132,8 +165,8 @@ fn has_count_column(meta: &Meta) -> bool {
 
 impl Writer {
     /// Returns how many bytes it wrote.
-    fn write(&mut self, events: &[NamedProfile], out: &mut impl Write) -> usize {
-        let Some(meta) = events.first().map(|it| &it.profile.meta) else { return 0 };
+    fn write(&mut self, events: &[NamedProfile], out: &mut impl Write) -> io::Result<usize> {
+        let Some(meta) = events.first().map(|it| &it.profile.meta) else { return Ok(0) };
         let mut rest =
             if self.extras.version == 0 { self.begin(events) } else { proto::Profile::default() };
 
@@ -147,10 +180,11 @@ impl Writer {
                     (if named.profile.meta.counts_samples { count } else { 0 }, value);
                 prost::encoding::message::encode(SAMPLE_FIELD, &sample, &mut buffer);
                 if buffer.len() > 1 << 16 {
-                    _ = out.write_all(&buffer);
+                    out.write_all(&buffer)?;
                     len += buffer.drain(..).len();
                 }
-            });
+                Ok(())
+            })?;
         }
 
         let nanos = |nanos: i128| i64::try_from(nanos).unwrap_or_default();
@@ -164,8 +198,8 @@ impl Writer {
         self.add_comments(events, mappings, &mut rest);
         rest.string_table = self.strings.take_new().map(|(text, _)| text.clone()).collect();
         _ = rest.encode(&mut buffer);
-        _ = out.write_all(&buffer);
-        len + buffer.len()
+        out.write_all(&buffer)?;
+        Ok(len + buffer.len())
     }
 
     /// What only the first part says.
@@ -202,20 +236,21 @@ impl Writer {
     fn for_each_sample(
         &mut self,
         named: &NamedProfile,
-        mut visit: impl FnMut(TimedSample, [i64; 2]),
-    ) {
+        mut visit: impl FnMut(TimedSample, [i64; 2]) -> io::Result<()>,
+    ) -> io::Result<()> {
         let profile = &named.profile;
-        let mut merged: IndexMap<(StackId, LabelsId), Vec<&Sample>, FxBuildHasher> =
-            IndexMap::default();
-        for sample in &profile.part.samples {
-            merged.entry((sample.stack, sample.labels)).or_default().push(sample);
-        }
+        let mut sorted = Vec::from_iter(&profile.part.samples);
+        sorted.sort_by_key(|it| (it.stack, it.labels, it.step));
+        let has_releaser = profile
+            .part
+            .fold_stacks(false, |above, at| above || profile.marker_at(at) == Some(RELEASED_BY));
         // pprof takes the first mapping for the program.
         main_program(profile).map(|program| self.mappings.id(program.clone()));
 
         let mut locations: Vec<Option<u64>> = vec![None; profile.locations().len()];
         let mut labels: Vec<Option<Vec<proto::Label>>> = vec![None; profile.label_sets().len()];
-        for ((stack, labels_id), samples) in merged {
+        for samples in sorted.chunk_by(|a, b| (a.stack, a.labels) == (b.stack, b.labels)) {
+            let (stack, labels_id) = (samples[0].stack, samples[0].labels);
             let label = labels[labels_id.index()].get_or_insert_with(|| {
                 let label = |(key, value): (&str, &str)| proto::Label {
                     key: self.strings.index(key),
@@ -231,6 +266,7 @@ impl Writer {
             let marker = profile
                 .part
                 .frames(stack)
+                .take_while(|_| has_releaser[stack.index()])
                 .position(|at| profile.marker_at(at) == Some(RELEASED_BY));
             let releaser = marker
                 .filter(|_| !self.shows_releasers)
@@ -253,8 +289,9 @@ impl Writer {
                     releaser,
                 },
                 [count, value],
-            );
+            )?;
         }
+        Ok(())
     }
 
     fn location(&mut self, named: &NamedProfile, at: LocationId) -> u64 {
@@ -352,9 +389,8 @@ impl Writer {
     }
 }
 
-/// See [`TimedSample::times`]. The spans are the samples' first step, and the file's.
-fn times(mut samples: Vec<&Sample>, (own, of_file): (Span, Span)) -> Vec<i64> {
-    samples.sort_by_key(|it| it.step);
+/// See [`TimedSample::times`]. The spans are the first step of the samples, which are in order, and the file's.
+fn times(samples: &[&Sample], (own, of_file): (Span, Span)) -> Vec<i64> {
     let (mut times, mut last_step, mut last_value) = (Vec::with_capacity(3 * samples.len()), 0, 0);
     for sample in samples {
         let step = i64::from(steps::convert(sample.step, own, of_file).unwrap_or(0));

@@ -75,6 +75,9 @@ impl Symbols {
         let mut symbols: IndexMap<(&str, String), Symbol, FxBuildHasher> = IndexMap::default();
         let mut intern = |module: ModuleId, spellings: Spellings, is_unnamed: bool| {
             let (file, kind) = (dictionary.module(module).name(), dictionary.module(module).kind);
+            // Its spellings, its key and the name that is chosen.
+            let has_room = memory::claim(size_of::<Symbol>() + 5 * spellings.full.len()).is_ok();
+            let spellings = if has_room { spellings } else { Spellings::of("") };
             let entry = symbols.entry((file, spellings.full.clone()));
             let index = entry.index() as u32;
             entry.or_insert(Symbol { name: String::new(), spellings, module, kind, is_unnamed });
@@ -117,6 +120,11 @@ impl Symbols {
         let mut all: Vec<Symbol> = symbols.into_values().collect();
         choose_names(&mut all, dictionary, style.full_names);
         Self { all, frames, starts }
+    }
+
+    /// About what a row or a table's entry for each of them takes.
+    pub fn bytes_as_rows(&self) -> usize {
+        self.all.iter().map(|it| 400 + 3 * it.spellings.full.len()).sum()
     }
 
     /// Outermost first.

@@ -18,6 +18,8 @@ pub struct Outlined {
     is_outlined: Vec<bool>,
     /// Each function as it was first seen, and its parent.
     found: FxHashMap<Key, (FunctionId, Option<FunctionId>)>,
+    /// By the parent's name: GCC's number for the only construct on a line, or `None` if there are several.
+    only_numbers: FxHashMap<Key, Option<String>>,
 }
 
 impl Outlined {
@@ -57,6 +59,11 @@ impl Outlined {
             let is_above = *file == function.file && *start_line <= function.start_line;
             Some(is_above.then_some(start_line))
         };
+        if let Some((parent, number)) = gcc_number(&function.name) {
+            let line = (module, parent.into(), function.start_line);
+            let only = self.only_numbers.entry(line).or_insert_with(|| Some(number.into()));
+            only.take_if(|only| only != number);
+        }
         let key = (module, function.name.clone(), function.start_line);
         let (_, parent) = self.found.entry(key).or_insert((id, None));
         if rank(caller) > rank(*parent) {
@@ -74,13 +81,10 @@ impl Outlined {
         let Function { name, start_line, .. } = dictionary.function(id);
         let (function, parent) = self.found.get(&(module, name.clone(), *start_line))?;
         // A macro can put several constructs on one line.
-        let is_twin = |(other_module, other, line): &Key| {
-            let (own, other) = (gcc_number(name), gcc_number(other));
-            (*other_module, line) == (module, start_line)
-                && own.zip(other).is_some_and(|(own, other)| own.0 == other.0 && own.1 != other.1)
+        let has_twin = |(parent, _): &(&str, &str)| {
+            self.only_numbers.get(&(module, (*parent).into(), *start_line)) == Some(&None)
         };
-        let number =
-            gcc_number(name).filter(|_| self.found.keys().any(is_twin)).map(|(_, number)| number);
+        let number = gcc_number(name).filter(has_twin).map(|(_, number)| number);
         Some(spell(
             dictionary.function(*function),
             parent.map_or("", |it| &dictionary.function(it).name),

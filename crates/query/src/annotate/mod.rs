@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use profiler_profile::{
     Function, LocationId, ModuleId,
     code::{CodeSource, FunctionCode},
+    memory,
     names::Spellings,
     parallel::outlined_from,
     symbols::SymbolFrame,
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     FunctionName, Query, QueryError, Row, Summary, View, attribute::Cost, counted::key_at,
+    row::has_room,
 };
 
 /// Begins the note that says why a function has no lines.
@@ -205,6 +207,9 @@ fn lines(
             .skip_while(|it| it.symbol != symbol)
             .filter(|_| is_wanted(at));
         let chain: Vec<_> = frames.map_while(step).collect();
+        if memory::claim(size_of_val(chain.as_slice()) * chain.len()).is_err() {
+            return;
+        }
         groups.extend((1..=chain.len()).map(|len| chain[..len].to_vec()));
     });
     let line = |(chain, cost): (Vec<(u32, &str, u32, u32)>, Cost)| {
@@ -218,7 +223,7 @@ fn lines(
             cost,
         ))
     };
-    BTreeMap::from_iter(costs).into_iter().filter_map(line).collect()
+    BTreeMap::from_iter(costs).into_iter().filter_map(line).take_while(has_room).collect()
 }
 
 /// Of a function that was inlined, only its own instructions are shown, and not its host's.
@@ -263,7 +268,9 @@ fn instructions(
                 }
                 None => line_of(view, 0, wanted.short.clone(), (&Function::default(), 0), cost),
             };
-            shown.push(AnnotatedInstruction { address: format!("{address:#x}"), text, origin });
+            let instruction =
+                AnnotatedInstruction { address: format!("{address:#x}"), text, origin };
+            shown.extend(Some(instruction).filter(has_room));
         }
     }
     shown

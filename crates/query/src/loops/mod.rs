@@ -11,6 +11,7 @@ pub use self::reasons::Reason;
 use crate::{
     Query, Summary, View,
     attribute::Cost,
+    row::has_room,
     study::{Preparation, Studies, Study},
 };
 pub use crate::{
@@ -116,6 +117,7 @@ pub(crate) fn loops(
         rows: sampled
             .into_iter()
             .map(|(study, index)| describe(view, studies, study, index))
+            .take_while(has_room)
             .collect(),
         more_rows,
         uncounted: studies.uncounted.clone(),

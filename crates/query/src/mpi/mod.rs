@@ -13,6 +13,7 @@ pub use self::balance::Excess;
 use self::{balance::Balance, library::Library};
 use crate::{
     Query, QueryError, Spread, Summary, View,
+    row::has_room,
     spread::{NO_RANKS, is_launcher},
     summary::percent,
 };
@@ -213,7 +214,7 @@ fn calls(view: &View<'_>, job: &Job<'_>) -> Vec<Call> {
             spread: Spread::of(view, values.into_iter(), job.len()),
         }
     };
-    let mut rows: Vec<Call> = by_site.into_iter().map(call).collect();
+    let mut rows: Vec<Call> = by_site.into_iter().map(call).take_while(has_room).collect();
     rows.sort_by(|a, b| b.total.total_cmp(&a.total));
     rows
 }

@@ -8,7 +8,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use clap::{Args, ValueEnum};
 use profiler_profile::{
-    FunctionId, Labels, ProcessStart, Sample, Team, key,
+    FunctionId, Labels, ProcessStart, Sample, Team, key, memory,
     parallel::{Stitch, outlined_from},
 };
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,7 @@ use self::{
     waits::Waits,
     walk::Walk,
 };
-use crate::{Query, Row, Summary, View, summary::percent};
+use crate::{Query, Row, Summary, View, row::has_room, summary::percent};
 
 /// The labels that it looks at.
 pub(crate) const KEYS: [&str; 6] =
@@ -164,6 +164,9 @@ pub fn regions(view: &View<'_>, options: &Options) -> Regions {
     view.for_each_part(|part| {
         let walks = walk::walks(view, part);
         for sample in &part.samples {
+            if memory::claim(size_of::<Tally>()).is_err() {
+                return;
+            }
             let (walk, process) = (&walks[sample.stack.index()], processes[sample.labels.index()]);
             let Some(key) = keys.of(walk) else {
                 // Time in the kernel that has no stack may have been in a region.
@@ -195,10 +198,15 @@ pub fn regions(view: &View<'_>, options: &Options) -> Regions {
         let all: Vec<&Tally> = by_process.values().collect();
         let row = describe(view, *key, &all);
         match options.by {
-            Grouping::Region => rows.push(region(view, row, &all)),
-            Grouping::Process => rows.extend((by_process.iter()).map(|(&(rank, pid, ..), it)| {
-                Region { rank, ..region(view, Row { pid, ..row.clone() }, &[it]) }
-            })),
+            Grouping::Region => rows.extend(Some(region(view, row, &all)).filter(has_room)),
+            Grouping::Process => rows.extend(
+                (by_process.iter())
+                    .map(|(&(rank, pid, ..), it)| Region {
+                        rank,
+                        ..region(view, Row { pid, ..row.clone() }, &[it])
+                    })
+                    .take_while(has_room),
+            ),
         }
     }
     let more_rows = options.query.shaping.cut(&mut rows);

@@ -106,6 +106,9 @@ impl<'a> Studies<'a> {
             else {
                 return;
             };
+            if !all.contains_key(&key) && !MachineFunction::has_room(&dictionary.code[&key]) {
+                return;
+            }
             let names = (
                 &*view.symbols.of(frame).name,
                 frame.function.map_or("", |it| &*dictionary.function(it).name),

@@ -8,7 +8,7 @@ use std::{
 };
 
 use profiler_profile::{
-    Dictionary, Labels, LocationId, Part, ProcessStart, ReadError, key, marker, wait,
+    Dictionary, Labels, LocationId, Part, ProcessStart, ReadError, key, marker, memory, wait,
 };
 use profiler_settings::Event;
 use profiler_sys::users::user_name;
@@ -30,6 +30,9 @@ use crate::{
 
 /// An answer tells apart about 1.3 million processes, and an export about 400,000 threads.
 const MAX_LABEL_PAIRS: usize = 4_000_000;
+
+/// About what a query keeps for one thread of one context, with its labels.
+const SELECTION_BYTES: usize = 1024;
 
 /// A query spends at most this long on naming anew.
 const NAMING_PATIENCE: Duration = Duration::from_secs(15);
@@ -125,6 +128,7 @@ impl Resolver for FirstReading<'_> {
         if let Some(known) = self.visited.selected.get(&(id, tid)) {
             return Ok(*known);
         }
+        memory::claim(SELECTION_BYTES)?;
         let selected = self.decide(&self.contexts.get(id)?, tid);
         self.visited.selected.insert((id, tid), selected);
         Ok(selected)
@@ -175,6 +179,7 @@ impl Resolver for FirstReading<'_> {
         if self.gathered.label_pairs > MAX_LABEL_PAIRS {
             return Err(Failure::Query(ReadError::TooManyLabels));
         }
+        memory::claim(part.working_bytes()).map_err(Failure::Query)?;
         let sum = part
             .samples
             .iter()
