@@ -1,7 +1,8 @@
 // Receives what the daemon pushes, and prints each request as a line of JSON. OTLP is decoded by
 // OpenTelemetry's own module, and the pprof inside the other two by pprof's.
 //
-// While the file answer-BACKEND exists, it holds the status with which that backend answers.
+// While the file answer-BACKEND exists, it holds the status with which that backend answers. While max-stacks exists,
+// a request with more stacks than it says is too large. While login exists, every request gets a login page.
 package main
 
 import (
@@ -130,28 +131,61 @@ func fromPprof(labels [][]byte, raw []byte) series {
 	return one
 }
 
+func numberIn(file string) (number int, exists bool) {
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return 0, false
+	}
+	return must(strconv.Atoi(string(text))), true
+}
+
+func statusFor(backend string, all []series) int {
+	stacks := 0
+	for _, one := range all {
+		stacks += len(one.Stacks)
+	}
+	if _, err := os.Stat("login"); err == nil {
+		return loginPage
+	} else if status, exists := numberIn("answer-" + backend); exists {
+		return status
+	} else if limit, exists := numberIn("max-stacks"); exists && stacks > limit {
+		return http.StatusRequestEntityTooLarge
+	}
+	return http.StatusOK
+}
+
+// Printed in place of the status, which is 200.
+const loginPage = 0
+
 func handle(path, backend, reply string, decode func([]byte) []series) {
 	var waiting atomic.Int64
 	http.HandleFunc("POST "+path, func(writer http.ResponseWriter, request *http.Request) {
-		status := http.StatusOK
+		others := waiting.Add(1) - 1
 		defer waiting.Add(-1)
-		if text, err := os.ReadFile("answer-" + backend); err == nil {
-			status = must(strconv.Atoi(string(text)))
-		}
+		all := decode(must(io.ReadAll(request.Body)))
+		status := statusFor(backend, all)
 		must(0, json.NewEncoder(os.Stdout).Encode(map[string]any{
 			"backend": backend, "status": status, "time": float64(time.Now().UnixNano()) / 1e9,
-			"others": waiting.Add(1) - 1, "headers": request.Header, "series": decode(must(io.ReadAll(request.Body))),
+			"others": others, "headers": request.Header, "series": all,
 		}))
 		if backend == "pyroscope" && status == http.StatusOK {
 			// As the real one, which answers when it has written a segment.
 			time.Sleep(500 * time.Millisecond)
 		}
 		writer.Header().Set("Retry-After", "3")
-		writer.WriteHeader(status)
-		if status != http.StatusOK {
-			io.WriteString(writer, "refused "+request.Header.Get("Authorization"))
-		} else {
+		writer.Header().Set("Content-Type", request.Header.Get("Content-Type"))
+		switch {
+		case status == http.StatusOK:
 			io.WriteString(writer, reply)
+		case status == loginPage:
+			writer.Header().Set("Content-Type", "text/html; charset=utf-8")
+			io.WriteString(writer, "<!DOCTYPE html><title>Sign in</title>")
+		case status == http.StatusRequestEntityTooLarge && backend == "parca":
+			writer.Header().Set("Grpc-Status", "8")
+			writer.Header().Set("Grpc-Message", "grpc: received message larger than max")
+		default:
+			writer.WriteHeader(status)
+			io.WriteString(writer, "refused "+request.Header.Get("Authorization"))
 		}
 	})
 }

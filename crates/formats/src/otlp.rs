@@ -236,8 +236,9 @@ pub fn write<'a>(
     Request { resource_profiles, dictionary }.encode_to_vec()
 }
 
-/// What a successful response says of the profiles that were not accepted.
-pub fn rejection(response: &[u8]) -> Option<String> {
-    let PartialSuccess { rejected, message } = Response::decode(response).ok()?.partial_success?;
-    (rejected > 0).then(|| format!("{rejected} profiles were rejected: {message}"))
+/// What a successful response says of the profiles that were not accepted. Fails if it is no such response.
+pub fn rejection(response: &[u8]) -> Result<Option<String>, prost::DecodeError> {
+    let PartialSuccess { rejected, message } =
+        Response::decode(response)?.partial_success.unwrap_or_default();
+    Ok((rejected > 0).then(|| format!("{rejected} profiles were rejected: {message}")))
 }

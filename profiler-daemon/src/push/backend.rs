@@ -33,9 +33,20 @@ pub struct Backend {
 }
 
 impl Backend {
+    /// Whatever the protocol, Pyroscope stores a request's series one by one, and fails at the first that it refuses.
+    /// Repeating a request of several would repeat some, so it gets one in each.
+    pub fn is_pyroscope(&self) -> bool {
+        self.backend == Protocol::Pyroscope || self.for_pyroscope
+    }
+
+    /// Pyroscope answers only when a series is stored: after about half a second.
+    pub fn requests_at_once(&self) -> usize {
+        if self.is_pyroscope() { 48 } else { 1 }
+    }
+
     /// By default Pyroscope drops the innermost frames of a deeper stack, and so gives their time to a caller.
     pub fn max_depth(&self) -> Option<usize> {
-        (self.backend == Protocol::Pyroscope || self.for_pyroscope).then_some(1000)
+        self.is_pyroscope().then_some(1000)
     }
 }
 

@@ -8,17 +8,19 @@ use std::{
 
 use jiff::Timestamp;
 use profiler_api::PushStatus;
-use profiler_profile::{Profile, ReadError, time::Span};
+use profiler_profile::{Profile, ReadError, memory, time::Span};
 use profiler_query::{QueryError, Selection};
 use profiler_settings::{Event, EventSet};
 use profiler_sys as sys;
 
-use super::{Backend, cursor::Cursor, protocol::Protocol, round::Round, series};
+use super::{Backend, cursor::Cursor, request::Request, round::Round, series};
 
 /// History's shortest window.
 const GRAIN: i64 = 10;
 /// A sample may wait ten seconds for its binary.
 const SETTLED_AFTER: i64 = 11;
+/// Each daemon pushes later than that by a random part of the interval, up to this, so that a fleet's requests are spread.
+const MAX_DELAY: Duration = Duration::from_secs(60);
 /// A cursor that is further ahead of the clock than this was set by another clock.
 const MAX_AHEAD: i64 = 120;
 /// About half an hour's worth. A backend also fails on a request that it cannot convert, and one such
@@ -29,6 +31,14 @@ const MAX_SERVER_ERRORS: u32 = 30;
 const MAX_REPEATED_ERRORS: u32 = 2;
 /// The most stack frames and samples of one window. Beyond them, the smallest stacks are merged.
 const MAX_STACKS: usize = 1_000_000;
+/// A window's requests are made and sent in batches of about this size.
+const BATCH_BYTES: usize = 16 << 20;
+/// Of one batch. A backend that finds every request too large must not get one for each stack.
+const MAX_SPLITS: usize = 1024;
+/// A window that does not fit in memory may, once a query has ended.
+const MAX_TRIES_FOR_MEMORY: u32 = 5;
+/// How often a window's names are copied, at most, while a request is made.
+const COPIES_OF_NAMES: usize = 8;
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
 const MAX_BACK_OFF: Duration = Duration::from_secs(60);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
@@ -48,6 +58,8 @@ pub struct Delivery {
     events: EventSet,
     /// Whether a part of the last window was given up after errors.
     has_given_up: bool,
+    /// How long a settled window waits.
+    delay: Duration,
 }
 
 fn time(seconds: i64) -> Timestamp {
@@ -56,6 +68,17 @@ fn time(seconds: i64) -> Timestamp {
 
 fn round_down(seconds: i64) -> i64 {
     seconds - seconds.rem_euclid(GRAIN)
+}
+
+/// Windows end at the same moments on all hosts, and an outage ends for all at once.
+fn random_part(of: Duration) -> Duration {
+    of.min(MAX_DELAY).mul_f64(fastrand::f64())
+}
+
+/// Until a window that ends at `end` is due.
+fn time_until_due(end: i64, delay: Duration, now: Timestamp) -> Option<Duration> {
+    let due = time(end + SETTLED_AFTER).checked_add(delay).ok()?;
+    due.duration_since(now).try_into().ok()
 }
 
 impl Delivery {
@@ -67,6 +90,7 @@ impl Delivery {
     ) -> Self {
         let cursor = Cursor::new(engine.folder().path(), &backend);
         Self {
+            delay: random_part(backend.interval.0),
             backend,
             statuses,
             index,
@@ -93,8 +117,11 @@ impl Delivery {
         self.report(None);
         let interval = self.backend.interval.0.as_secs() as i64;
         // Time in which the daemon did not run is crossed in growing strides.
-        let mut stride = interval;
         let mut cpu_nanos = 0;
+        let (mut stride, mut tries_for_memory) = (interval, 0);
+        // A fleet that is restarted at once has windows that are due already.
+        self.advance(done)?;
+        self.sleep(self.delay)?;
         loop {
             self.advance(done)?;
             let Some(kept) = self.wait_until_stored(done, done + interval)? else {
@@ -107,7 +134,7 @@ impl Delivery {
                 continue;
             }
             let end = (done + stride).min(round_down(kept.end)).max(done + interval);
-            match self.read(done..end) {
+            match crate::memory::bounded(|| self.read(done..end)) {
                 Ok((profiles, _)) if profiles.iter().all(|it| it.meta.span.is_none()) => {
                     (done, stride) = (end, stride.saturating_mul(2).min(86_400))
                 }
@@ -115,11 +142,17 @@ impl Delivery {
                 Ok((profiles, reached)) => {
                     self.deliver(profiles)?;
                     self.sleep(self.engine.health.budget.rest_for_own_work(&mut cpu_nanos))?;
-                    (done, stride) = (reached, interval);
+                    (done, stride, tries_for_memory) = (reached, interval, 0);
                 }
-                Err(error @ QueryError::Read(ReadError::Overflow)) => {
+                Err(QueryError::Read(ReadError::OutOfMemory))
+                    if tries_for_memory < MAX_TRIES_FOR_MEMORY =>
+                {
+                    tries_for_memory += 1;
+                    self.sleep(MAX_BACK_OFF)?;
+                }
+                Err(error @ QueryError::Read(ReadError::Overflow | ReadError::OutOfMemory)) => {
                     self.skip(error.to_string())?;
-                    done = end;
+                    (done, tries_for_memory) = (end, 0);
                 }
                 Err(error) => {
                     self.report(Some(&error.to_string()));
@@ -160,8 +193,8 @@ impl Delivery {
             let age = Timestamp::now().as_second() - end;
             if end + age < done - MAX_AHEAD {
                 return Ok(None);
-            } else if age < SETTLED_AFTER {
-                self.sleep(Duration::from_secs((SETTLED_AFTER - age).min(60) as u64))?;
+            } else if let Some(left) = time_until_due(end, self.delay, Timestamp::now()) {
+                self.sleep(left.min(Duration::from_secs(60)))?;
                 continue;
             } else if age < 120 {
                 self.engine.sync_unasked();
@@ -194,21 +227,29 @@ impl Delivery {
         });
         let mut profiles: Vec<Profile> = profiles.collect::<Result<_, _>>()?;
         profiles.retain(|it| !it.meta.is_partial || it.meta.event != Event::WALL.name());
+        memory::claim(COPIES_OF_NAMES * profiles.iter().map(|it| it.text_bytes()).sum::<usize>())?;
         Ok((profiles, reached))
     }
 
     fn deliver(&mut self, profiles: Vec<Profile>) -> Result<(), Stopped> {
-        let host = sys::host_name();
-        // Pyroscope stores a request's series one by one, so repeating a request of several would repeat some.
-        let is_atomic = self.backend.backend != Protocol::Pyroscope;
-        let requests = profiles
+        let backend = self.backend.clone();
+        let mut requests = profiles
             .into_iter()
-            .flat_map(|profile| series::requests(profile, is_atomic, self.backend.max_depth()));
-        let bodies: Vec<_> =
-            requests.map(|it| self.backend.backend.body(&self.backend, &host, &it)).collect();
-        sys::release_free_memory();
-        let has_samples = !bodies.is_empty();
-        match self.send(bodies)? {
+            .flat_map(|profile| {
+                series::requests(profile, !backend.is_pyroscope(), backend.max_depth())
+            })
+            .map(|pieces| Request::new(&backend, pieces));
+        let (mut has_samples, mut refusal) = (false, None);
+        loop {
+            let batch = next_batch(&mut requests);
+            sys::release_free_memory();
+            if batch.is_empty() {
+                break;
+            }
+            (has_samples, refusal) = (true, self.send(batch)?.or(refusal));
+        }
+        self.report(None);
+        match refusal {
             Some(cause) => self.skip(cause),
             // The cursor is saved next, even if the thread is being stopped.
             None => {
@@ -225,31 +266,68 @@ impl Delivery {
     }
 
     /// Tries until the backend has accepted each request or refused it for good. Returns the cause of a refusal.
-    fn send(&mut self, mut bodies: Vec<Vec<u8>>) -> Result<Option<String>, Stopped> {
+    fn send(&mut self, mut requests: Vec<Request>) -> Result<Option<String>, Stopped> {
         let (mut back_off, mut errors, mut accepted, mut refusal) = (FIRST_BACK_OFF, 0, 0, None);
+        let mut splits = 0;
         loop {
-            let (at_once, is_stopped) =
-                (self.backend.backend.requests_at_once(), || self.sleep(Duration::ZERO).is_err());
-            let round = Round::send(&self.backend, bodies, at_once, is_stopped);
-            (bodies, accepted, refusal) =
+            let round =
+                Round::send(&self.backend, requests, || self.sleep(Duration::ZERO).is_err());
+            (requests, accepted, refusal) =
                 (round.left, accepted + round.accepted, round.refusal.or(refusal));
+            for (request, cause) in round.too_large {
+                splits += 1;
+                match (splits <= MAX_SPLITS).then(|| request.halves(&self.backend)).flatten() {
+                    Some(halves) => requests.extend(halves),
+                    None => refusal = Some(cause),
+                }
+            }
             errors += u32::from(round.error.is_some() && round.outage.is_none());
             let patience = if self.has_given_up && accepted > 0 {
                 MAX_REPEATED_ERRORS
             } else {
                 MAX_SERVER_ERRORS
             };
-            if bodies.is_empty() || errors > patience {
-                self.has_given_up = !bodies.is_empty();
-                self.report(None);
+            if requests.is_empty() || errors > patience {
+                self.has_given_up = !requests.is_empty();
                 return Ok(round.error.or(refusal));
             }
             self.update(|status| status.failed_requests += round.failed)?;
-            self.report(round.outage.or(round.error).as_deref());
-            // The random part keeps a fleet from coming back all at once.
-            let jitter = Duration::from_millis(fastrand::u64(..=back_off.as_millis() as u64 / 2));
-            self.sleep(back_off.max(round.wait.min(MAX_RETRY_AFTER)) + jitter)?;
-            back_off = MAX_BACK_OFF.min(back_off * 2);
+            if round.failed > 0 {
+                self.report(round.outage.or(round.error).as_deref());
+                let wait = back_off.max(round.wait.min(MAX_RETRY_AFTER));
+                self.sleep(wait + random_part(wait / 2))?;
+                back_off = MAX_BACK_OFF.min(back_off * 2);
+            }
         }
+    }
+}
+
+fn next_batch(requests: &mut impl Iterator<Item = Request>) -> Vec<Request> {
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    while bytes < BATCH_BYTES
+        && let Some(request) = requests.next()
+    {
+        bytes += request.body.len();
+        batch.push(request);
+    }
+    batch
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn a_fleet_pushes_a_window_in_every_second_of_the_interval() {
+        fastrand::seed(1);
+        let seconds_after_end = |interval: u64| {
+            let of_host =
+                |_| time_until_due(600, random_part(Duration::from_secs(interval)), time(600));
+            BTreeSet::from_iter((0..1000).map(of_host).map(|it| it.unwrap().as_secs()))
+        };
+        assert_eq!(seconds_after_end(30), BTreeSet::from_iter(11..41));
+        assert_eq!(seconds_after_end(3600), BTreeSet::from_iter(11..71));
     }
 }

@@ -5,9 +5,11 @@ mod backend;
 mod cursor;
 mod delivery;
 mod protocol;
+mod request;
 mod round;
 mod series;
 mod transport;
+mod verdict;
 
 use std::{
     collections::HashMap,

@@ -1,4 +1,4 @@
-//! What each backend is sent, and what its answers mean.
+//! What each backend is sent.
 
 use std::{collections::BTreeMap, io::Write};
 
@@ -14,16 +14,6 @@ pub enum Protocol {
     Pyroscope,
     Parca,
     Otlp,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Accepted,
-    /// Something is wrong with the backend or the configuration, and not with the request.
-    Later(String),
-    /// An error inside the backend or a limit of its own, which may be either.
-    Failed(String),
-    Never(String),
 }
 
 #[derive(Clone, Message)]
@@ -64,27 +54,27 @@ impl Protocol {
         }
     }
 
-    /// Pyroscope takes one series in a request, and answers only when that is stored: after about half a second.
-    pub fn requests_at_once(self) -> usize {
-        if self == Self::Pyroscope { 48 } else { 1 }
+    /// Pyroscope speaks Connect and Parca gRPC-Web, so all three work over HTTP/1.1.
+    pub fn content_type(self) -> &'static str {
+        match self {
+            Self::Pyroscope => "application/proto",
+            Self::Parca => "application/grpc-web+proto",
+            Self::Otlp => "application/x-protobuf",
+        }
     }
 
-    /// Pyroscope speaks Connect and Parca gRPC-Web, so all three work over HTTP/1.1.
-    pub fn headers(self) -> &'static [(&'static str, &'static str)] {
+    /// The one that a request needs besides its content type.
+    pub fn header(self) -> (&'static str, &'static str) {
         match self {
-            Self::Pyroscope => {
-                &[("content-type", "application/proto"), ("connect-protocol-version", "1")]
-            }
-            Self::Parca => &[("content-type", "application/grpc-web+proto"), ("x-grpc-web", "1")],
-            Self::Otlp => {
-                &[("content-type", "application/x-protobuf"), ("content-encoding", "gzip")]
-            }
+            Self::Pyroscope => ("connect-protocol-version", "1"),
+            Self::Parca => ("x-grpc-web", "1"),
+            Self::Otlp => ("content-encoding", "gzip"),
         }
     }
 
     /// Configured labels win over ours.
     fn labels(self, backend: &Backend, host: &str, piece: &Piece) -> BTreeMap<String, String> {
-        let (service, event) = (&piece.service, &piece.named.profile.meta.event);
+        let (service, event) = (piece.slice.service(), &piece.named.profile.meta.event);
         let container_name =
             if service.pod.is_some() { "k8s.container.name" } else { "container.name" };
         let all = [
@@ -142,70 +132,5 @@ impl Protocol {
                 ))
             }
         }
-    }
-
-    /// `header` looks up one of the response's.
-    pub fn verdict(
-        self,
-        status: u16,
-        header: impl Fn(&str) -> Option<String>,
-        body: &[u8],
-    ) -> Verdict {
-        let text = String::from_utf8_lossy(body);
-        // gRPC-Web puts its status in the headers, or in lines at the end of the body.
-        let grpc = |name: &str| {
-            let in_body =
-                || Some(text.rsplit_once(&format!("{name}:"))?.1.lines().next()?.trim().into());
-            header(name).or_else(in_body)
-        };
-        match (status, self) {
-            (200..300, Self::Otlp) => {
-                otlp::rejection(body).map_or(Verdict::Accepted, Verdict::Never)
-            }
-            (200..300, Self::Parca) => {
-                let cause = grpc("grpc-message").unwrap_or_default();
-                match grpc("grpc-status").as_deref() {
-                    Some("0") => Verdict::Accepted,
-                    // An invalid argument, a profile that exists already, or one out of range.
-                    Some(code @ ("3" | "6" | "11")) => {
-                        Verdict::Never(format!("gRPC status {code}: {cause}"))
-                    }
-                    Some(code @ ("2" | "8" | "13")) => {
-                        Verdict::Failed(format!("gRPC status {code}: {cause}"))
-                    }
-                    Some(code) => Verdict::Later(format!("gRPC status {code}: {cause}")),
-                    None => {
-                        Verdict::Later("the answer is not gRPC-Web: is that Parca's URL?".into())
-                    }
-                }
-            }
-            (200..300, _) => Verdict::Accepted,
-            (429 | 500, _) => Verdict::Failed(format!("HTTP status {status}: {text}")),
-            (400 | 409..=417 | 422, _) => Verdict::Never(format!("HTTP status {status}: {text}")),
-            _ => Verdict::Later(format!("HTTP status {status}: {text}")),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_fault_of_the_request_is_permanent() {
-        let verdict =
-            |protocol: Protocol, status, body: &[u8]| protocol.verdict(status, |_| None, body);
-        for status in [301, 401, 403, 404, 408, 503] {
-            assert!(matches!(verdict(Protocol::Pyroscope, status, b""), Verdict::Later(_)));
-        }
-        assert!(matches!(verdict(Protocol::Pyroscope, 413, b""), Verdict::Never(_)));
-        assert!(matches!(verdict(Protocol::Pyroscope, 429, b""), Verdict::Failed(_)));
-        assert_eq!(
-            verdict(Protocol::Parca, 200, b"\0\0\0\0\0\x80\0\0\0\x10grpc-status: 0\r\n"),
-            Verdict::Accepted
-        );
-        assert!(matches!(verdict(Protocol::Parca, 200, b"grpc-status:14\r\n"), Verdict::Later(_)));
-        assert!(matches!(verdict(Protocol::Parca, 200, b"<html>"), Verdict::Later(_)));
-        assert!(matches!(verdict(Protocol::Otlp, 200, b"\x0a\x02\x08\x01"), Verdict::Never(_)));
     }
 }

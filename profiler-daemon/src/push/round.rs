@@ -9,13 +9,15 @@ use std::{
     time::Duration,
 };
 
-use super::{Backend, protocol::Verdict, transport};
+use super::{Backend, request::Request, transport, verdict::Verdict};
 
 /// What has become of some requests.
 #[derive(Default)]
 pub struct Round {
     /// Those that are to be tried again, or were not tried.
-    pub left: Vec<Vec<u8>>,
+    pub left: Vec<Request>,
+    /// Each with the backend's words.
+    pub too_large: Vec<(Request, String)>,
     pub accepted: u64,
     pub failed: u64,
     /// The cause of a [`Verdict::Later`], of a [`Verdict::Failed`] and of a [`Verdict::Never`].
@@ -27,34 +29,31 @@ pub struct Round {
 }
 
 impl Round {
-    fn note(&mut self, body: Vec<u8>, (verdict, wait): (Verdict, Option<Duration>)) {
+    fn note(&mut self, request: Request, (verdict, wait): (Verdict, Option<Duration>)) {
         match verdict {
             Verdict::Accepted => return self.accepted += 1,
             Verdict::Never(cause) => return self.refusal = Some(cause),
+            Verdict::TooLarge(cause) => return self.too_large.push((request, cause)),
             Verdict::Later(cause) => self.outage = Some(cause),
             Verdict::Failed(cause) => self.error = Some(cause),
         }
         (self.failed, self.wait) = (self.failed + 1, self.wait.max(wait.unwrap_or_default()));
-        self.left.push(body);
+        self.left.push(request);
     }
 
-    /// Sends up to `at_once` at a time, until the backend is found to be away or `is_stopped`.
-    pub fn send(
-        backend: &Backend,
-        bodies: Vec<Vec<u8>>,
-        at_once: usize,
-        is_stopped: impl Fn() -> bool,
-    ) -> Self {
+    /// Sends them until the backend is found to be away or `is_stopped`.
+    pub fn send(backend: &Backend, requests: Vec<Request>, is_stopped: impl Fn() -> bool) -> Self {
+        let at_once = backend.requests_at_once();
         let (client, threads) =
-            (transport::Client::new(backend, at_once), at_once.min(bodies.len()));
+            (transport::Client::new(backend, at_once), at_once.min(requests.len()));
         let (state, is_halted) =
-            (Mutex::new((bodies.into_iter(), Self::default())), AtomicBool::new(false));
+            (Mutex::new((requests.into_iter(), Self::default())), AtomicBool::new(false));
         let lock = || state.lock().unwrap_or_else(PoisonError::into_inner);
         let send_next = || {
-            let body = (!is_halted.load(Ordering::Relaxed)).then(|| lock().0.next())??;
-            let answer = client.send(&body);
+            let request = (!is_halted.load(Ordering::Relaxed)).then(|| lock().0.next())??;
+            let answer = client.send(&request.body);
             is_halted.fetch_or(matches!(answer.0, Verdict::Later(_)), Ordering::Relaxed);
-            lock().1.note(body, answer);
+            lock().1.note(request, answer);
             Some(())
         };
         let send_own = || {

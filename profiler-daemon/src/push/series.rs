@@ -1,6 +1,13 @@
 //! Splits a profile by service, and then into pieces that every backend accepts.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
+};
 
 use jiff::SignedDuration;
 use profiler_formats::pprof;
@@ -41,8 +48,26 @@ pub struct Service {
     pub namespace: Option<String>,
 }
 
+/// One service's samples of one event.
+struct Series {
+    service: Service,
+    whole: Arc<Profile>,
+    samples: Vec<Sample>,
+    max_depth: Option<usize>,
+    /// How many pieces have been made of it.
+    pieces: AtomicI64,
+}
+
+/// Some of a series' samples.
+#[derive(Clone)]
+pub struct Slice {
+    series: Arc<Series>,
+    range: Range<usize>,
+}
+
+/// A slice as a profile of its own.
 pub struct Piece {
-    pub service: Service,
+    pub slice: Slice,
     pub named: NamedProfile,
     /// Not compressed.
     pub pprof: Vec<u8>,
@@ -78,39 +103,71 @@ impl Service {
     }
 }
 
-/// The pieces of each request: one, unless they `may_share` it.
+/// The pieces of each request: one, unless they `may_share` it. They are made as they are asked for, since each
+/// spells its stacks out.
 pub fn requests(
-    mut profile: Profile,
+    profile: Profile,
     may_share: bool,
     max_depth: Option<usize>,
-) -> Vec<Vec<Piece>> {
+) -> impl Iterator<Item = Vec<Piece>> {
+    let mut pending = slices(profile, max_depth);
+    pending.reverse();
+    let pieces = std::iter::from_fn(move || {
+        loop {
+            let piece = pending.pop()?.encode();
+            match piece.slice.halves().filter(|_| piece.pprof.len() > MAX_REQUEST_BYTES) {
+                Some(halves) => pending.extend(halves),
+                None => return Some(piece),
+            }
+        }
+    });
+    let mut pieces = pieces.peekable();
+    std::iter::from_fn(move || {
+        let mut request = vec![pieces.next()?];
+        let mut size = request[0].pprof.len();
+        while let Some(piece) =
+            pieces.next_if(|it| may_share && size + it.pprof.len() <= MAX_REQUEST_BYTES)
+        {
+            size += piece.pprof.len();
+            request.push(piece);
+        }
+        Some(request)
+    })
+}
+
+/// None has more samples than a request may, nor more frames: each takes a byte at least.
+fn slices(mut profile: Profile, max_depth: Option<usize>) -> Vec<Slice> {
     profile.meta.event = profile.meta.event.replace('-', "_");
     profiler_query::reshape(&profile.dictionary, &mut profile.part, &Shaping::default());
-    max_depth.inspect(|depth| keep_innermost(&mut profile, *depth));
     let mut by_service: BTreeMap<Service, Vec<Sample>> = BTreeMap::new();
-    for sample in &profile.part.samples {
-        by_service.entry(Service::of(profile.labels(sample.labels))).or_default().push(*sample);
+    for sample in std::mem::take(&mut profile.part.samples) {
+        by_service.entry(Service::of(profile.labels(sample.labels))).or_default().push(sample);
     }
-    let (mut requests, mut size) = (Vec::<Vec<Piece>>::new(), 0);
+    let depths = profile
+        .part
+        .fold_stacks(0, |depth: usize, _| max_depth.unwrap_or(usize::MAX).min(depth + 1));
+    let (whole, mut slices) = (Arc::new(profile), Vec::new());
     for (service, samples) in by_service {
-        let (mut pending, mut count) = (samples.chunks(MAX_SAMPLES).collect::<Vec<_>>(), 0);
-        while let Some(samples) = pending.pop() {
-            let piece = piece(&service, &profile, samples, count);
-            if piece.pprof.len() > MAX_REQUEST_BYTES && samples.len() > 1 {
-                pending.extend(samples.chunks(samples.len().div_ceil(2)));
-                continue;
-            }
-            (size, count) = (size + piece.pprof.len(), count + 1);
-            match requests.last_mut() {
-                Some(request) if may_share && size <= MAX_REQUEST_BYTES => request.push(piece),
-                _ => {
-                    size = piece.pprof.len();
-                    requests.push(vec![piece]);
-                }
+        let series = Arc::new(Series {
+            service,
+            whole: whole.clone(),
+            samples,
+            max_depth,
+            pieces: 0.into(),
+        });
+        let (mut start, mut frames) = (0, 0);
+        for (sample, end) in series.samples.iter().zip(1..) {
+            frames += depths[sample.stack.index()];
+            if end == series.samples.len()
+                || end - start == MAX_SAMPLES
+                || frames > MAX_REQUEST_BYTES
+            {
+                slices.push(Slice { series: series.clone(), range: start..end });
+                (start, frames) = (end, 0);
             }
         }
     }
-    requests
+    slices
 }
 
 /// A deeper stack loses its outermost frames, and says so.
@@ -131,29 +188,39 @@ fn keep_innermost(profile: &mut Profile, max_depth: usize) {
     (profile.part.stacks, profile.part.samples) = (tree.nodes, samples);
 }
 
-fn piece(service: &Service, whole: &Profile, samples: &[Sample], number: i64) -> Piece {
-    let mut profile = whole.extract(samples, |labels| {
-        let own = labels.iter().filter(|(key, _)| !OF_SERIES.contains(key));
-        own.map(|(key, value)| {
-            (
-                key,
-                if [key::PROCESS, key::BEHIND].contains(&key) {
-                    without_number(value)
-                } else {
-                    value
-                },
-            )
-        })
-        .collect()
-    });
-    // Two profiles of one series and time may be taken for copies.
-    if let Some(span) = &mut profile.meta.span {
-        span.start =
-            span.start.checked_add(SignedDuration::from_millis(number)).unwrap_or(span.start);
+impl Slice {
+    pub fn service(&self) -> &Service {
+        &self.series.service
     }
-    let (named, mut bytes) = (NamedProfile::new(profile), Vec::new());
-    pprof::write_plain(&named, &mut bytes);
-    Piece { service: service.clone(), named, pprof: bytes }
+
+    /// `None` for a single sample.
+    pub fn halves(&self) -> Option<[Self; 2]> {
+        let (Range { start, end }, middle) =
+            (self.range.clone(), self.range.start + self.range.len() / 2);
+        let slice = |range| Self { series: self.series.clone(), range };
+        (middle > start).then(|| [start..middle, middle..end].map(slice))
+    }
+
+    pub fn encode(self) -> Piece {
+        let Series { whole, samples, max_depth, pieces, .. } = &*self.series;
+        let mut profile = whole.extract(&samples[self.range.clone()], labels_of_sample);
+        max_depth.inspect(|depth| keep_innermost(&mut profile, *depth));
+        // Two profiles of one series and time may be taken for copies.
+        if let Some(span) = &mut profile.meta.span {
+            let offset = SignedDuration::from_millis(pieces.fetch_add(1, Relaxed));
+            span.start = span.start.checked_add(offset).unwrap_or(span.start);
+        }
+        let (named, mut pprof) = (NamedProfile::new(profile), Vec::new());
+        pprof::write_plain(&named, &mut pprof);
+        Piece { slice: self, named, pprof }
+    }
+}
+
+fn labels_of_sample(labels: &Labels) -> Labels {
+    let own = labels.iter().filter(|(key, _)| !OF_SERIES.contains(key));
+    let is_name = |key: &str| [key::PROCESS, key::BEHIND].contains(&key);
+    own.map(|(key, value)| (key, if is_name(key) { without_number(value) } else { value }))
+        .collect()
 }
 
 #[cfg(test)]
@@ -163,7 +230,7 @@ mod tests {
     #[test]
     fn a_stack_that_is_too_deep_keeps_its_innermost_frames() {
         let profile = profiler_formats::read(b"a;b;c;d;e 2\na;b;c 3\n", None).unwrap();
-        let profile = &requests(profile, true, Some(3))[0][0].named.profile;
+        let profile = &requests(profile, true, Some(3)).next().unwrap()[0].named.profile;
         let names = |sample: &Sample| {
             Vec::from_iter(profile.part.frames(sample.stack).filter_map(|at| profile.name_at(at)))
                 .join(" ")
@@ -182,7 +249,8 @@ mod tests {
         let line = |stack: u32| format!("main;{}{stack} {}\n", "f".repeat(200), stack % 3 + 1);
         let folded: String = (0..12_000).map(line).collect();
         let profile = profiler_formats::read(folded.as_bytes(), None).unwrap();
-        let (total, requests) = (profile.part.total(), requests(profile, true, None));
+        let (total, requests) =
+            (profile.part.total(), Vec::from_iter(requests(profile, true, None)));
         let size = |request: &Vec<Piece>| request.iter().map(|it| it.pprof.len()).sum::<usize>();
         assert!(requests.len() > 2 && requests.iter().all(|it| size(it) <= MAX_REQUEST_BYTES));
         assert_eq!(

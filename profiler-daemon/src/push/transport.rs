@@ -7,7 +7,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 
-use super::{Backend, backend::HeaderText, protocol::Verdict};
+use super::{Backend, backend::HeaderText, verdict::Verdict};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_FILE: u64 = 1 << 20;
@@ -76,7 +76,11 @@ impl<'a> Client<'a> {
 }
 
 fn presentable(mut verdict: Verdict, secrets: &[String]) -> Verdict {
-    if let Verdict::Later(cause) | Verdict::Failed(cause) | Verdict::Never(cause) = &mut verdict {
+    if let Verdict::Later(cause)
+    | Verdict::Failed(cause)
+    | Verdict::TooLarge(cause)
+    | Verdict::Never(cause) = &mut verdict
+    {
         // A backend may quote what it was sent.
         let hidden =
             secrets.iter().fold(cause.clone(), |cause, secret| cause.replace(secret, "[token]"));
@@ -99,10 +103,11 @@ fn exchange(
 ) -> Result<(Verdict, Option<Duration>)> {
     let protocol = backend.backend;
     let base = backend.url.0.trim_end_matches('/').trim_end_matches(protocol.path());
-    let mut request = agent.post(format!("{base}{}", protocol.path()));
-    for (name, value) in protocol.headers() {
-        request = request.header(*name, *value);
-    }
+    let (name, value) = protocol.header();
+    let mut request = agent
+        .post(format!("{base}{}", protocol.path()))
+        .header("content-type", protocol.content_type())
+        .header(name, value);
     if let Some(tenant) = &backend.tenant {
         request = request.header("x-scope-orgid", &tenant.0);
     }
@@ -117,9 +122,11 @@ fn exchange(
     let (head, answer) = request.send(body).map_err(explain)?.into_parts();
     let header = |name: &str| Some(head.headers.get(name)?.to_str().ok()?.to_owned());
     let mut bytes = Vec::new();
-    _ = answer.into_reader().take(MAX_RESPONSE).read_to_end(&mut bytes);
+    let read = answer.into_reader().take(MAX_RESPONSE).read_to_end(&mut bytes);
+    // The rest of a success could have been a refusal.
+    ensure!(read.is_ok() || !head.status.is_success(), "the answer was cut off");
     let wait = header("retry-after").and_then(|text| parse_retry_after(&text, Timestamp::now()));
-    Ok((protocol.verdict(head.status.as_u16(), header, &bytes), wait))
+    Ok((Verdict::of(protocol, head.status.as_u16(), header, &bytes), wait))
 }
 
 fn explain(error: ureq::Error) -> anyhow::Error {

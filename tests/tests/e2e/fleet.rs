@@ -134,6 +134,50 @@ fn every_window_arrives_in_order_after_an_outage_and_a_restart() {
 }
 
 #[test]
+fn a_login_page_is_no_delivery_and_a_request_that_is_too_large_is_split() {
+    e2e_mostly_idle(|scratch| {
+        scratch
+            .run(&format!("ip link set lo up; {BUILD_SPLIT}; touch login; printf 1 > max-stacks"));
+        let _receiver = scratch.exec("$T/receiver > received 2> receiver.log").start();
+        let backends = ["otlp", "pyroscope", "parca"];
+        let table = |name| {
+            format!(
+                "[[push]]\nbackend = '{name}'\nurl = 'http://127.0.0.1:4040'\ninterval = '10s'\n"
+            )
+        };
+        let _daemon =
+            Daemon::start(scratch, &format!("frequency = 100\n{}", backends.map(table).concat()));
+        scratch.run("WORK_SECONDS=0.5 ./split");
+        let stored = BTreeMap::from_iter(scratch.stacks("--process split").0);
+
+        let of_each = |field: &str| {
+            let status = scratch.json("status");
+            [0, 1, 2].map(|index| number(&status["push"][index][field]))
+        };
+        eventually("each has got the page", || {
+            backends.iter().all(|it| !requests(scratch, it, 0).is_empty())
+        });
+        eventually("each is a problem", || {
+            scratch.json("status")["problems"].to_string().matches("login page").count() == 3
+        });
+        assert_eq!(of_each("delivered_windows"), [0.0; 3]);
+
+        fs::remove_file(scratch.path("login")).unwrap();
+        for backend in backends {
+            eventually("it has all, once", || samples(&requests(scratch, backend, 200)) == stored);
+            assert!(!requests(scratch, backend, 413).is_empty());
+            let accepted = requests(scratch, backend, 200);
+            let mut times = Vec::from_iter(
+                series(&accepted).map(|it| format!("{}{}", it["labels"], it["start"])),
+            );
+            times.sort();
+            assert!(times.is_sorted_by(|a, b| a < b), "a backend would take two pieces for copies");
+        }
+        assert_eq!(of_each("skipped_windows"), [0.0; 3]);
+    });
+}
+
+#[test]
 fn each_event_of_many_services_goes_side_by_side() {
     e2e(|scratch| {
         scratch.run("ip link set lo up; gcc -O2 -g $W/incidents/stage.c -o stage");
@@ -188,6 +232,10 @@ fn otlp_for_pyroscope_counts_samples_and_the_helper_goes_between_windows() {
         eventually("the helper has gone", || helpers() == 0);
         let stored = number(&scratch.json("top --process split")["total"]);
         eventually("the totals agree", || (seconds() - stored).abs() < 0.011);
+        // Pyroscope keeps the series before one that it refuses, so a request that is repeated must have only one.
+        let accepted = requests(scratch, "otlp", 200);
+        assert!(series(&accepted).any(|it| it["labels"]["service.name"] != "split"));
+        assert_eq!(series(&accepted).count(), accepted.len());
     });
 }
 
