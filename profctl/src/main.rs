@@ -18,6 +18,7 @@ mod render;
 mod reports;
 mod source;
 mod sources;
+mod temporary;
 mod ui;
 mod waiting;
 

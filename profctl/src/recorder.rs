@@ -2,15 +2,14 @@
 
 use std::process::Command;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use jiff::{SignedDuration, Timestamp};
 use profiler_engine::{Archive, Bookmark, Engine, Folder, Handle, Launched, Method, Ranges, Scope};
 use profiler_profile::{Needs, Profile, time::Span};
 use profiler_query::{Question, Reply, Selection};
 use profiler_settings::{Event, Retention, Rules, Symbols, Variables};
-use tempfile::TempDir;
 
-use crate::{cli::Sampling, progress, waiting::Signals};
+use crate::{cli::Sampling, progress, temporary, waiting::Signals};
 
 /// The most stack frames and samples in a recording. Beyond them, times get coarser and the smallest stacks are merged.
 const MAX_RECORDED: usize = 16_000_000;
@@ -37,7 +36,7 @@ pub struct Recorder {
     engine: Engine,
     pub samples: Samples,
     pub signals: Signals,
-    _folder: TempDir,
+    _folders: temporary::Folders,
 }
 
 /// What has been sampled so far.
@@ -54,18 +53,17 @@ impl Recorder {
         let methods =
             profiler_engine::machine::methods(scope, events, method, sampling.assume_kernel_fixed)?;
         let signals = Signals::catch()?;
-        let folder = tempfile::Builder::new().prefix("profctl-").tempdir();
-        let folder =
-            folder.context("cannot create a temporary folder for the samples (set TMPDIR)")?;
+        let (folders, folder) = temporary::Folders::new()?;
         let (began, mut refusal) = (Timestamp::now(), None);
         for (method, attempt) in methods.into_iter().zip(0..) {
-            let history = Folder::open(&folder.path().join(format!("history-{attempt}")))?;
+            let history = Folder::open(&folder.join(format!("history-{attempt}")))?
+                .with_spares(folders.spares());
             let history = if plan.is_recording { history.for_recording() } else { history };
             match Engine::start(history, &settings(plan), scope, method) {
                 Ok(engine) => {
                     plan.method.is_none().then(|| explain(method, scope, refusal));
                     let samples = Samples { handle: engine.handle.clone(), began };
-                    return Ok(Self { engine, samples, signals, _folder: folder });
+                    return Ok(Self { engine, samples, signals, _folders: folders });
                 }
                 Err(error) => refusal = Some(error),
             }
@@ -155,10 +153,23 @@ fn explain(method: Method, scope: Scope, refusal: Option<anyhow::Error>) {
 impl Samples {
     fn archive(&self) -> Archive<'_> {
         let mut archive = self.handle.archive();
-        let incomplete = self.handle.health.problems().into_iter().take(1);
+        let incomplete = self.loss().into_iter().chain(self.handle.health.problems()).take(1);
         archive.warnings =
             incomplete.map(|problem| format!("the recording is incomplete: {problem}")).collect();
         archive
+    }
+
+    /// Why samples that were taken cannot be read, if some cannot.
+    pub fn loss(&self) -> Option<String> {
+        let lost = self.handle.health.lost_in_store.get();
+        let what = match (self.handle.cannot_write(), lost) {
+            (false, 0) => return None,
+            (false, _) => format!("{lost} samples"),
+            (true, _) => "the latest samples".into(),
+        };
+        Some(format!(
+            "{what} are lost, as no temporary folder could take them: set TMPDIR to one with room"
+        ))
     }
 
     fn all_time(&self) -> Result<Span> {

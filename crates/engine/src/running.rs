@@ -179,6 +179,11 @@ impl Handle {
         }
     }
 
+    /// Whether the last try at writing history failed.
+    pub fn cannot_write(&self) -> bool {
+        self.health.problem(Health::WRITING).is_some()
+    }
+
     /// Whether the heap has been sampled for as long as it may.
     pub fn has_stopped_early(&self) -> bool {
         self.health.problem(Health::HEAP).is_some()

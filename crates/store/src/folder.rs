@@ -1,12 +1,13 @@
 //! The data folder: its lock, and the segments in it.
 
 use std::{
+    collections::BTreeMap,
     fs,
     fs::File,
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
     sync::{
-        Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard,
+        Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     thread,
@@ -24,6 +25,9 @@ const DAMAGED: &str = "damaged";
 /// A daemon killed while it starts its helper leaves the lock with that child, until its `exec`.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
+/// Makes an empty folder on another disk, if there is one with room.
+type Spare = dyn Fn() -> Option<PathBuf> + Send + Sync;
+
 pub struct Folder {
     path: PathBuf,
     /// Locked for as long as it is open.
@@ -33,6 +37,9 @@ pub struct Folder {
     /// A number is not used again even if the folder is deleted, since a query may still know the old file.
     last_number: AtomicU64,
     is_recording: bool,
+    spare: Box<Spare>,
+    /// The spare folders in use. Of two files with one name, the later folder's counts.
+    extensions: Mutex<Vec<PathBuf>>,
 }
 
 /// What a folder holds.
@@ -77,6 +84,8 @@ impl Folder {
             readers: RwLock::default(),
             last_number: Default::default(),
             is_recording: false,
+            spare: Box::new(|| None),
+            extensions: Mutex::default(),
         };
         let segments = folder.segments();
         let newest = segments.iter().filter_map(|path| segment::stated_version(path)).max();
@@ -98,6 +107,36 @@ impl Folder {
     /// windows are neither rolled up nor changed once written, so a reader can ask for the new ones.
     pub fn for_recording(self) -> Self {
         Self { is_recording: true, ..self }
+    }
+
+    /// For a temporary folder. When it cannot be written, history goes on in the next that `spare` makes.
+    pub fn with_spares(self, spare: impl Fn() -> Option<PathBuf> + Send + Sync + 'static) -> Self {
+        Self { spare: Box::new(spare), ..self }
+    }
+
+    fn extensions(&self) -> MutexGuard<'_, Vec<PathBuf>> {
+        self.extensions.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Where new segments go.
+    pub(crate) fn latest_path(&self) -> PathBuf {
+        self.extensions().last().unwrap_or(&self.path).clone()
+    }
+
+    /// Copies the `open` segment, if it exists yet, into a spare folder, and returns its path there. The original
+    /// stays for the queries that are reading it.
+    pub(crate) fn move_on(&self, open: &Path) -> Option<PathBuf> {
+        // The file is whole only with its journal, which the next try at writing rolls back.
+        let name = open.file_name().filter(|_| !journal(open).exists())?;
+        let has_copy = |spare: &PathBuf| !open.exists() || fs::copy(open, spare.join(name)).is_ok();
+        let spare = std::iter::from_fn(&self.spare).find(has_copy)?;
+        log::info!(
+            "{} cannot be written, so samples now wait in {}",
+            self.latest_path().display(),
+            spare.display()
+        );
+        self.extensions().push(spare.clone());
+        Some(spare.join(name))
     }
 
     pub fn is_recording(&self) -> bool {
@@ -133,15 +172,16 @@ impl Folder {
 
     /// Each file with its number, oldest first.
     fn numbered(&self) -> Vec<(u64, PathBuf)> {
-        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        let folders = [vec![self.path.clone()], self.extensions().clone()].concat();
+        let entries = folders.into_iter().flat_map(fs::read_dir).flatten().flatten();
         let parse = |entry: fs::DirEntry| {
             let name = entry.file_name().into_string().ok()?;
             let (number, _) = name.strip_prefix(PREFIX)?.split_once('.')?;
-            Some((number.parse().ok()?, entry.path()))
+            Some(((number.parse::<u64>().ok()?, name), entry.path()))
         };
-        let mut files: Vec<_> = entries.filter_map(parse).collect();
-        files.sort();
-        files
+        let mut files = BTreeMap::new();
+        files.extend(entries.filter_map(parse));
+        files.into_iter().map(|((number, _), path)| (number, path)).collect()
     }
 
     fn with_extensions(&self, wanted: &[&str]) -> Vec<PathBuf> {
@@ -169,7 +209,7 @@ impl Folder {
         let on_disk = self.numbered().last().map_or(0, |(number, _)| *number);
         let number = on_disk.max(self.last_number.load(Relaxed)).saturating_add(1);
         self.last_number.store(number, Relaxed);
-        self.path.join(format!("{PREFIX}{number:06}.{SEGMENT}"))
+        self.latest_path().join(format!("{PREFIX}{number:06}.{SEGMENT}"))
     }
 
     pub(crate) fn set_aside(&self, segment: &Path, cause: &str) {

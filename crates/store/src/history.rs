@@ -62,7 +62,7 @@ struct Window {
 /// The segment being written.
 struct Open {
     path: PathBuf,
-    /// `None` until the file exists.
+    /// `None` until the file is open.
     segment: Option<Segment>,
     begun: Option<i64>,
     dictionary: Dictionary,
@@ -284,7 +284,13 @@ impl History {
                 .report(Health::WRITING, Some(format!("the data folder is gone, and {error:#}")));
             return false;
         }
-        let result = self.write(now);
+        let mut result = self.write(now);
+        while matches!(result, Err(SegmentError::Unavailable(_)))
+            && let Some(path) = self.folder.move_on(&self.open.path)
+        {
+            (self.open.path, self.open.segment) = (path, None);
+            result = self.write(now);
+        }
         let problem = match &result {
             Err(SegmentError::Damaged(cause)) => {
                 self.set_aside(&self.open.path.clone(), cause);
@@ -292,7 +298,7 @@ impl History {
             }
             Err(SegmentError::Unavailable(cause)) => Some(format!(
                 "cannot write history to {}: {}; sampling goes on, and writing resumes by itself",
-                self.folder.path().display(),
+                self.folder.latest_path().display(),
                 if self.is_disk_full() { "the disk is full" } else { cause },
             )),
             Ok(()) => None,
@@ -321,7 +327,8 @@ impl History {
     }
 
     fn is_disk_full(&self) -> bool {
-        rustix::fs::statvfs(self.folder.path()).is_ok_and(|it| it.f_bavail * it.f_frsize < 1 << 20)
+        rustix::fs::statvfs(self.folder.latest_path())
+            .is_ok_and(|it| it.f_bavail * it.f_frsize < 1 << 20)
     }
 
     fn write(&mut self, now: i64) -> Result<(), SegmentError> {
@@ -329,6 +336,7 @@ impl History {
         open.dictionary.name_from_tables();
         let segment = match &mut open.segment {
             Some(segment) => &*segment,
+            None if open.path.exists() => open.segment.insert(Segment::open_to_write(&open.path)?),
             None => open.segment.insert(Segment::create(&open.path)?),
         };
         let transaction = segment.transaction(TransactionBehavior::Immediate)?;

@@ -96,14 +96,23 @@ fn save(recorder: &Recorder, (output, path): (Output, &Path), is_whole_run: bool
     let mut profiles = recorder.profiles()?;
     profiles.iter_mut().for_each(|profile| profile.meta.is_whole_run = is_whole_run);
     let summaries: Vec<_> = profiles.iter().map(Summary::of_profile).collect();
-    output.write(&pprof::write_events(&Vec::from_iter(
-        profiles.into_iter().map(NamedProfile::new),
-    )))?;
-
     // These only sum up or describe the others.
     let is_counted =
         |it: &&Summary| !["wall", "resident", "inuse_space"].contains(&it.event.as_str());
     let samples: u64 = summaries.iter().filter(is_counted).map(|it| it.samples).sum();
+    let loss = recorder.samples.loss();
+    if let Some(loss) = loss.as_ref().filter(|_| samples == 0) {
+        anyhow::bail!("{} was not written: {loss}", path.display());
+    }
+    let bytes = pprof::write_events(&Vec::from_iter(profiles.into_iter().map(NamedProfile::new)));
+    let can_be_rescued = samples > 0 && (path.is_file() || matches!(output, Output::Replacing(..)));
+    output.write(&bytes).map_err(|error| {
+        match can_be_rescued.then(|| crate::temporary::rescue(&bytes)).flatten() {
+            Some(copy) => anyhow::anyhow!("{error}. The recording is in {}", copy.display()),
+            None => error,
+        }
+    })?;
+
     let totals = summaries
         .iter()
         .map(|it| format!("{}: {}", it.event, crate::render::value(it.total, it.value_unit)));
@@ -112,7 +121,9 @@ fn save(recorder: &Recorder, (output, path): (Output, &Path), is_whole_run: bool
         Vec::from_iter(totals).join(", "),
         path.display()
     );
-    if samples == 0 && summaries.iter().any(|it| it.event == "alloc_space") {
+    if let Some(loss) = loss {
+        anyhow::bail!("{} is incomplete: {loss}", path.display());
+    } else if samples == 0 && summaries.iter().any(|it| it.event == "alloc_space") {
         log::warn!(
             "no allocation was sampled: the program made few, has an allocator of its own, or is static and has no symbols"
         );

@@ -193,6 +193,87 @@ fn a_killed_recording_opens_with_all_but_its_last_seconds() {
     });
 }
 
+/// Mounts a small disk on each folder. The script `fill FOLDER` then takes all its room.
+fn mount_small_disks(scratch: &Scratch, folders: &str) {
+    scratch
+        .write("fill", "for it; do dd if=/dev/zero of=$it/ballast bs=4k 2> /dev/null; done; true");
+    scratch.run(&format!(
+        "{BUILD_SPLIT}; for it in {folders}; do mkdir -p $it; mount -t tmpfs -o size=4m none $it; done"
+    ));
+}
+
+fn seconds_of(scratch: &Scratch, file: &str, process: &str) -> f64 {
+    number(&scratch.json(&format!("top --input {file} --process {process}"))["total"])
+}
+
+#[test]
+fn samples_reach_the_file_though_the_temporary_folder_is_full() {
+    e2e(|scratch| {
+        mount_small_disks(scratch, "small /var/tmp /dev/shm");
+        scratch.run("cp split early; cp split late; cp split last");
+        // The file has its first part when the first folder fills, and so that folder has a segment.
+        scratch.write(
+            "job",
+            "export WORK_SECONDS=0.5; ./early; until [ -e out.pb ]; do sleep 0.1; done; sh fill small; ./late
+             until [ -e /var/tmp/profctl-*/history-*.db ]; do ./split; done; sh fill /var/tmp; ./last",
+        );
+        scratch.run("TMPDIR=small profctl record --frequency 499 --output out.pb -- sh job");
+        for process in ["early", "late", "last"] {
+            assert!((seconds_of(scratch, "out.pb", process) - 0.5).abs() < 0.1, "{process}");
+        }
+
+        scratch.run("TMPDIR=small WORK_SECONDS=0.5 profctl record --frequency 499 --output out.pb -- ./split");
+        assert!((seconds_of(scratch, "out.pb", "split") - 0.5).abs() < 0.1);
+        assert_eq!(scratch.run("ls -A small /var/tmp /dev/shm | grep -c profctl || true"), "0\n");
+        scratch.run("umount small");
+    });
+}
+
+#[test]
+fn with_no_room_for_the_samples_record_fails_and_keeps_the_older_file() {
+    e2e(|scratch| {
+        mount_small_disks(scratch, "small /var/tmp /dev/shm");
+        scratch.run("sh fill /var/tmp /dev/shm; echo older > out.pb");
+        let record = |job: &str| {
+            scratch.shell(&format!("TMPDIR=small profctl record --output out.pb -- sh -c '{job}'"))
+        };
+        // It has room, and yet takes only the two folders.
+        scratch.run("mount -o remount,nr_inodes=3 small");
+        record("WORK_SECONDS=0.3 ./split").fails(1, &["out.pb was not written", "TMPDIR"]);
+        scratch.run("mount -o remount,nr_inodes=99 small; sh fill small");
+        record("touch ran").fails(1, &["no room for the samples", "TMPDIR"]);
+        assert!(scratch.read("out.pb") == "older\n" && !scratch.path("ran").exists());
+
+        scratch.run("rm small/ballast out.pb");
+        let has_samples = "profctl top --input out.pb --process split > /dev/null 2>&1";
+        record(&format!("until {has_samples}; do ./split; done; sh fill small; ./split"))
+            .fails(1, &["out.pb is incomplete", "lost"]);
+        assert!(
+            scratch.json("top --input out.pb --process split")["warnings"]
+                .to_string()
+                .contains("lost")
+        );
+        scratch.run("umount small");
+    });
+}
+
+#[test]
+fn a_full_output_disk_keeps_the_older_file_and_the_recording_goes_elsewhere() {
+    e2e(|scratch| {
+        mount_small_disks(scratch, "small");
+        scratch.run("echo older > small/out.pb; ln -s small/out.pb link.pb; sh fill small");
+        for output in ["small/out.pb", "link.pb"] {
+            scratch.run("rm -rf spare; mkdir spare");
+            scratch
+                .shell(&format!("TMPDIR=spare WORK_SECONDS=0.5 profctl record --frequency 499 --output {output} -- ./split"))
+                .fails(1, &["No space", "The recording is in", "spare/profctl-"]);
+            assert_eq!(scratch.read("small/out.pb"), "older\n");
+            assert!((seconds_of(scratch, "spare", "split") - 0.5).abs() < 0.1);
+        }
+        scratch.run("umount small");
+    });
+}
+
 #[test]
 fn a_hundred_busy_processes_keep_their_stacks() {
     e2e_alone(|scratch| {

@@ -9,6 +9,7 @@ mod translate;
 
 use std::{
     cell::RefCell,
+    ffi::OsString,
     ops::Range,
     path::{Path, PathBuf},
     rc::Rc,
@@ -69,14 +70,14 @@ pub struct Request<'a> {
     pub report: &'a dyn Fn(Finding),
 }
 
-/// How far a recording has been read: the last window of each segment.
+/// How far a recording has been read: the last window of each segment, by its name, as it may move to another folder.
 #[derive(Default)]
-pub struct Bookmark(RefCell<FxHashMap<PathBuf, i64>>);
+pub struct Bookmark(RefCell<FxHashMap<OsString, i64>>);
 
 impl Bookmark {
     fn advance(&self, segment: &Path, rows: &mut Vec<window::Row>) {
         let mut by_segment = self.0.borrow_mut();
-        let last = by_segment.entry(segment.into()).or_default();
+        let last = by_segment.entry(segment.file_name().unwrap_or_default().into()).or_default();
         rows.retain(|row| row.id > *last);
         *last = rows.iter().map(|row| row.id).max().unwrap_or(*last);
     }
