@@ -300,7 +300,8 @@ mod tests {
 
         // What comes after the last checkpoint is there before the final writing begins.
         fake.samples.fetch_add(3, SeqCst);
-        writer.run(&mpsc::channel().1);
+        let (_, stopped) = mpsc::channel();
+        writer.run(&stopped);
         assert_eq!(total_in(&file), 73);
     }
 

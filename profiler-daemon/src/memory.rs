@@ -3,8 +3,15 @@
 //! What the daemon has is measured, so it includes sampling, other queries and unread answers. Only the next step is estimated.
 
 use std::{
+    cell::RefCell,
     fs,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    rc::Rc,
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, Instant},
 };
 
 use profiler_sys::proc;
@@ -16,13 +23,46 @@ const ALWAYS_GRANTED: usize = 16 << 20;
 /// Memory is measured again after claims of this much.
 const MEASURING_STEP: usize = 1 << 20;
 
+/// How long work that was refused waits for other work to end.
+const MAX_WAIT: Duration = Duration::from_secs(60);
+
 /// The sum of each thread's latest claim, which may not be resident yet.
 static PROMISED: AtomicUsize = AtomicUsize::new(0);
+/// How many threads have claimed more than is always granted.
+static LARGE: AtomicUsize = AtomicUsize::new(0);
+/// Second tries take turns, or two that were refused for each other would be so again.
+static SECOND_TRY: Mutex<()> = Mutex::new(());
+/// How many wait for theirs.
+static WAITING: AtomicUsize = AtomicUsize::new(0);
 
-/// Runs work that [claims](profiler_profile::memory::claim) its memory.
-pub fn bounded<T>(work: impl FnOnce() -> T) -> T {
-    let mut account = Account { ceiling: ceiling(), claimed: 0, unmeasured: 0, promised: 0 };
-    profiler_profile::memory::guarded(move |bytes| account.grant(bytes), work)
+/// Runs work that [claims](profiler_profile::memory::claim) its memory. If it fails for lack of what other work has, it
+/// runs once more when that has ended.
+pub fn bounded<T, E>(mut work: impl FnMut() -> Result<T, E>) -> Result<T, E> {
+    let (result, was_crowded_out) = try_once(&mut work);
+    if result.is_ok() || !was_crowded_out {
+        return result;
+    }
+    WAITING.fetch_add(1, Relaxed);
+    let (began, _turn) =
+        (Instant::now(), SECOND_TRY.lock().unwrap_or_else(PoisonError::into_inner));
+    while LARGE.load(Relaxed) > 0 && began.elapsed() < MAX_WAIT {
+        thread::sleep(Duration::from_millis(50));
+    }
+    WAITING.fetch_sub(1, Relaxed);
+    try_once(work).0
+}
+
+/// Whether some work waits for memory that other work has.
+pub fn is_wanted() -> bool {
+    WAITING.load(Relaxed) > 0
+}
+
+fn try_once<T>(work: impl FnOnce() -> T) -> (T, bool) {
+    let account = Rc::new(RefCell::new(Account::default()));
+    let guard = account.clone();
+    let result =
+        profiler_profile::memory::guarded(move |bytes| guard.borrow_mut().grant(bytes), work);
+    (result, account.borrow().was_crowded_out)
 }
 
 /// The helper may take half of the service's memory. An eighth is for code, the kernel's buffers and errors of estimate.
@@ -39,12 +79,15 @@ fn resident() -> usize {
     kibibytes.unwrap_or(0) as usize * 1024
 }
 
+#[derive(Default)]
 struct Account {
-    ceiling: usize,
     claimed: usize,
     unmeasured: usize,
     /// Its part of [`PROMISED`].
     promised: usize,
+    /// Set once it is one of the [`LARGE`].
+    ceiling: Option<usize>,
+    was_crowded_out: bool,
 }
 
 impl Account {
@@ -54,15 +97,20 @@ impl Account {
         if self.claimed < ALWAYS_GRANTED || self.unmeasured < MEASURING_STEP {
             return true;
         }
+        let ceiling = *self.ceiling.get_or_insert_with(|| {
+            LARGE.fetch_add(1, Relaxed);
+            ceiling()
+        });
         self.unmeasured = 0;
-        self.promise(bytes.min(self.ceiling));
-        let fits = || resident() + PROMISED.load(Relaxed) <= self.ceiling;
+        self.promise(bytes.min(ceiling));
+        let fits = || resident() + PROMISED.load(Relaxed) <= ceiling;
         let is_granted = fits() || {
             profiler_sys::release_free_memory();
             fits()
         };
         if !is_granted {
             self.promise(0);
+            self.was_crowded_out = LARGE.load(Relaxed) > 1;
         }
         is_granted
     }
@@ -76,5 +124,40 @@ impl Account {
 impl Drop for Account {
     fn drop(&mut self) {
         self.promise(0);
+        LARGE.fetch_sub(self.ceiling.is_some().into(), Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use profiler_profile::memory::claim;
+
+    use super::*;
+
+    #[test]
+    fn work_that_fits_alone_is_not_refused_for_other_work() {
+        let most = (ceiling() - resident()) / 3 * 2;
+        let ((has_claimed, claimed), (may_end, ending)) = (mpsc::channel(), mpsc::channel());
+        let other = thread::spawn(move || {
+            bounded(|| {
+                claim(most)?;
+                has_claimed.send(()).unwrap();
+                ending.recv().unwrap();
+                claim(0)
+            })
+        });
+        claimed.recv().unwrap();
+        assert!(bounded(|| claim(ALWAYS_GRANTED / 2)).is_ok());
+        let mut refusals = 0;
+        let result = bounded(|| {
+            claim(most).inspect_err(|_| {
+                refusals += 1;
+                may_end.send(()).unwrap();
+            })
+        });
+        assert!(result.is_ok() && refusals == 1 && other.join().unwrap().is_ok());
+        assert!(bounded(|| claim(ceiling())).is_err());
     }
 }

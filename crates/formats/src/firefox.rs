@@ -24,6 +24,9 @@ const MAX_PIECES: usize = 4096;
 const THREAD_BYTES: usize = 2048;
 const SAMPLE_BYTES: usize = 64;
 const FRAME_BYTES: usize = 256;
+/// A thread's hash tables double at once, which takes about this much for each of its frames. It is claimed now and then.
+const DOUBLING_BYTES: usize = 128;
+const DOUBLING_STEP: usize = 4096;
 const DEFAULT_INTERVAL_NANOS: u64 = 1_000_000;
 
 /// What tells a process from the others, of any host.
@@ -134,6 +137,7 @@ impl<'a> Writer<'a> {
             if meta.unit == Unit::Nanoseconds { it.value.unsigned_abs() } else { interval }
         };
         let (mut stacks, mut clock) = (FxHashMap::default(), 0_u64);
+        let mut frames = 0;
         for of_step in samples.chunk_by(|a, b| a.step == b.step) {
             let total = of_step.iter().fold(0_u64, |sum, it| sum.saturating_add(nanos_of(it)));
             let [start, end] =
@@ -157,7 +161,7 @@ impl<'a> Writer<'a> {
                 let time = Timestamp::from_nanos_since_reference(
                     (start + offset as u64).saturating_sub(1).max(start),
                 );
-                let call = |parent, at| self.call(thread, parent, at);
+                let call = |parent, at| self.call(thread, parent, at, &mut frames);
                 let stack = profile.part.fold_stack(sample.stack, None, &mut stacks, call);
                 memory::check()?;
                 self.add_weight(thread, time, stack, nanos_of(sample), meta.width(sample));
@@ -192,16 +196,20 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// The stack in which `parent` calls the functions of a location.
+    /// The stack in which `parent` calls the functions of a location. They are added to the thread's `frames`.
     fn call(
         &mut self,
         thread: ThreadHandle,
         parent: Option<StackHandle>,
         at: LocationId,
+        frames: &mut usize,
     ) -> Option<StackHandle> {
         let (symbols, [user, inlined, kernel]) = (&self.named.symbols, self.categories);
         symbols.frames(at).iter().fold(parent, |parent, frame| {
-            memory::claim(FRAME_BYTES + 2 * symbols.of(frame).name.len()).ok()?;
+            *frames += 1;
+            let doubling =
+                if frames.is_multiple_of(DOUBLING_STEP) { *frames * DOUBLING_BYTES } else { 0 };
+            memory::claim(FRAME_BYTES + 2 * symbols.of(frame).name.len() + doubling).ok()?;
             let category = match symbols.of(frame).kind {
                 FrameKind::Kernel => kernel,
                 _ if frame.inlined => inlined,

@@ -122,8 +122,7 @@ pub enum ReadError {
     )]
     TooManyLabels,
     #[error(
-        "the answer needs more memory than the daemon can spare: select fewer processes or a shorter range, or \
-         try again when other queries have ended"
+        "the answer needs more memory than the daemon can spare: select fewer processes or a shorter range"
     )]
     OutOfMemory,
     #[error(

@@ -108,8 +108,8 @@ impl Server {
     /// Runs `work` on a thread of its own, once there is a place for it.
     async fn spawn_query<T: Send + 'static>(
         self: &Arc<Self>,
-        work: impl FnOnce(&Self, &Place) -> T + Send + 'static,
-    ) -> Result<JoinHandle<T>, ApiError> {
+        mut work: impl FnMut(&Self, &Place) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<JoinHandle<Result<T, ApiError>>, ApiError> {
         let (place, server) = (self.queries.take().await?, self.clone());
         Ok(tokio::task::spawn_blocking(move || {
             let before = profiler_sys::thread_cpu_nanos();
@@ -124,19 +124,24 @@ impl Server {
     async fn answer(
         self: &Arc<Self>,
         turn: Option<Place>,
-        query: impl FnOnce(&Self) -> Result<Reply, ApiError> + Send + 'static,
+        query: impl Fn(&Self) -> Result<Reply, ApiError> + Send + 'static,
     ) -> Result<Answer, ApiError> {
         let (head, response) = oneshot::channel();
-        let work = move |server: &Self, place: &Place| match query(server) {
-            Ok(reply) => {
-                let must_yield =
-                    || place.is_wanted() || turn.as_ref().is_some_and(Place::is_wanted);
-                server.unread.send(reply, head, &must_yield);
-            }
-            Err(error) => _ = head.send(Err(error)),
+        let mut head = Some(head);
+        let work = move |server: &Self, place: &Place| {
+            let must_yield = || {
+                place.is_wanted()
+                    || turn.as_ref().is_some_and(Place::is_wanted)
+                    || crate::memory::is_wanted()
+            };
+            Ok(server.unread.send(query(server)?, &mut head, &must_yield)?)
         };
-        self.spawn_query(work).await?;
-        response.await.map_err(|_| ApiError::internal("the query failed: see the daemon's log"))?
+        let thread = self.spawn_query(work).await?;
+        if let Ok(response) = response.await {
+            return Ok(response);
+        }
+        thread.await.map_err(ApiError::internal)??;
+        Err(ApiError::internal("the answer could not be written"))
     }
 
     /// Makes the latest samples readable. Each time is a write to disk, so however many clients

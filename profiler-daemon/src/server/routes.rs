@@ -19,6 +19,7 @@ use super::{CONNECTION_TIMEOUT, QUEUED_CONNECTION_TIMEOUT, Server, metrics, peer
 const SETTLED: jiff::SignedDuration = jiff::SignedDuration::from_secs(90);
 
 /// When a question came. However long it then waits, it is about that moment.
+#[derive(Clone)]
 pub(super) struct Asked(Instant, ZonedDateTime);
 
 impl Asked {
@@ -74,7 +75,7 @@ async fn route(
         if asker.has_gone() {
             return Err(ApiError::busy("nobody waits for the answer"));
         }
-        answer(server, Question::from_params(&command, &params)?, asker.only_user, asked)
+        answer(server, Question::from_params(&command, &params)?, asker.only_user, asked.clone())
     };
     server.answer(Some(turn), query).await
 }

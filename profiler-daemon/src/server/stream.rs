@@ -1,7 +1,7 @@
 //! Sends an answer as its query's thread writes it.
 //!
 //! A query may run ahead of its client while all unread answers together are small. Past that it waits, and so keeps
-//! its place. If the client then reads nothing while that place is wanted, the answer is cut off.
+//! its place. If the client then reads nothing while that place or its memory is wanted, the answer is cut off.
 
 use std::{
     io::{self, Write},
@@ -13,12 +13,9 @@ use std::{
 };
 
 use hyper::{HeaderMap, body::Bytes};
-use profiler_api::{
-    ApiError,
-    http::{self, Answer, Body},
-};
+use profiler_api::http::{self, Answer, Body};
 use profiler_health::Counter;
-use profiler_query::Reply;
+use profiler_query::{QueryError, Reply};
 use tokio::sync::{mpsc, oneshot};
 
 const CHUNK_BYTES: usize = 32 << 10;
@@ -26,7 +23,8 @@ const CHUNK_BYTES: usize = 32 << 10;
 const MAX_UNREAD_CHUNKS: usize = (32 << 20) / CHUNK_BYTES;
 const MAX_STALL: Duration = Duration::from_secs(5);
 
-pub type Head = oneshot::Sender<Result<Answer, ApiError>>;
+/// Takes the response. It is left in place if the answer is refused.
+type Head = Option<oneshot::Sender<Answer>>;
 
 /// What all answers share.
 #[derive(Default)]
@@ -63,9 +61,14 @@ impl Unread {
         self.chunks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Gives `head` the response or a refusal, and returns once the last chunk is on its way. `must_yield` says
+    /// Gives `head` the response, and returns once the last chunk is on its way. `must_yield` says
     /// whether a client that has stalled is to be given up.
-    pub fn send(self: &Arc<Self>, reply: Reply, head: Head, must_yield: &dyn Fn() -> bool) {
+    pub fn send(
+        self: &Arc<Self>,
+        reply: Reply,
+        head: &mut Head,
+        must_yield: &dyn Fn() -> bool,
+    ) -> Result<(), QueryError> {
         let (chunks, receiver) = mpsc::unbounded_channel();
         let headers = profiler_api::headers::of(&reply);
         let mut stream = Stream {
@@ -77,34 +80,32 @@ impl Unread {
             began: Instant::now(),
             must_yield,
         };
-        match reply.body.write_to(&mut stream) {
-            Ok(Ok(())) => _ = stream.finish(),
-            Ok(Err(refusal)) => _ = stream.unsent.map(|it| it.head.send(Err(refusal.into()))),
-            Err(_) => {}
-        }
+        // Once the client has gone or was given up, there is no one to tell.
+        let Ok(result) = reply.body.write_to(&mut stream) else { return Ok(()) };
+        result.map(|()| _ = stream.finish())
     }
 }
 
 /// A response that has not begun.
-struct Unsent {
-    head: Head,
+struct Unsent<'a> {
+    head: &'a mut Head,
     content_type: &'static str,
     headers: HeaderMap,
     receiver: mpsc::UnboundedReceiver<Option<Bytes>>,
 }
 
-impl Unsent {
+impl Unsent<'_> {
     /// With its length, if it is `whole`.
     fn send(self, whole: Option<Bytes>) {
         let body = if whole.is_some() { Body::Whole(whole) } else { Body::Chunks(self.receiver) };
         let mut response = http::response_with(self.content_type, body);
         response.headers_mut().extend(self.headers);
-        _ = self.head.send(Ok(response));
+        _ = self.head.take().map(|head| head.send(response));
     }
 }
 
 struct Stream<'a> {
-    unsent: Option<Unsent>,
+    unsent: Option<Unsent<'a>>,
     chunks: mpsc::UnboundedSender<Option<Bytes>>,
     buffer: Vec<u8>,
     all: &'a Arc<Unread>,

@@ -165,7 +165,9 @@ impl State {
         if selection.since.is_some() || selection.until.is_some() {
             let asked = routes::Asked::now();
             return server
-                .answer(None, move |server| routes::answer(server, question, None, asked))
+                .answer(None, move |server| {
+                    routes::answer(server, question.clone(), None, asked.clone())
+                })
                 .await;
         }
 
@@ -177,8 +179,10 @@ impl State {
         let reply = server.answer(None, move |server| {
             let (end, after) = read_since(server, start, &question)?;
             // For their sum, and then for the difference.
-            memory::claim(3 * after.part.bytes() + after.text_bytes()).map_err(QueryError::from)?;
-            Ok(question.answer_even_if_empty(after.since(before, Span { start: began, end }))?)
+            memory::claim(4 * after.part.bytes() + 2 * after.text_bytes())
+                .map_err(QueryError::from)?;
+            Ok(question
+                .answer_even_if_empty(after.since(before.clone(), Span { start: began, end }))?)
         });
         reply.await
     }
