@@ -10,6 +10,7 @@ pub mod counting;
 pub mod message;
 pub mod pool;
 pub mod stack;
+pub mod walking;
 
 use bytemuck::{Pod, Zeroable};
 

@@ -33,19 +33,21 @@ pub mod reason {
     pub const USER: u64 = 2;
     pub const LOCKED_MEMORY: u64 = 3;
     pub const NO_HOOKS: u64 = 4;
+    /// The message then has numbers that are not the recorder's.
+    pub const NAMESPACE: u64 = 5;
 }
 
 /// The bits of [`Message::flags`], besides those of [`profiler_common::sample_flag`].
 pub mod flag {
     /// The time was spent in the kernel, which the registers called.
     pub const IN_KERNEL: u32 = 1 << 31;
-    /// Perf events sample this time, so only its length is told.
-    pub const ONLY_TIME: u32 = 1 << 30;
+    /// Perf events sample this time, or it rounds to nothing, so it has no stack.
+    pub const IS_LEFT_TO_PERF: u32 = 1 << 30;
     /// The loader has changed the mappings since the last sample.
     pub const NEW_MAPPINGS: u32 = 1 << 29;
     /// The stack is larger than perf events copy, so the agent has taken over the image.
     pub const TAKES_OVER: u32 = 1 << 28;
-    pub const ALL: u32 = IN_KERNEL | ONLY_TIME | NEW_MAPPINGS | TAKES_OVER;
+    pub const ALL: u32 = IN_KERNEL | IS_LEFT_TO_PERF | NEW_MAPPINGS | TAKES_OVER;
 }
 
 #[repr(C)]

@@ -93,7 +93,7 @@ pub struct Settings {
     pub slots: u32,
     /// Whether timers count the time in the kernel too.
     pub times_kernel: u8,
-    /// Whether that time is sampled. If not, it is only told.
+    /// Whether the agent samples that time, as perf events do not.
     pub takes_kernel: u8,
     /// Set if perf events sample the programs' own code, unless their [`Takeover`] says otherwise, and report mappings.
     pub has_perf: u8,
@@ -122,6 +122,8 @@ pub struct Pool {
     /// The agent itself, for the bootstrap to copy.
     pub code: Shared<[u8; MAX_CODE_BYTES]>,
     pub settings: Shared<Settings>,
+    /// The recorder's process, and its thread that answers.
+    pub server: Shared<[u32; 2]>,
     /// A futex, which is raised to wake the recorder.
     pub bell: AtomicU32,
     /// The recorder raises it whenever it has looked at the slots.

@@ -1,6 +1,6 @@
 //! A small machine that reads an interpreter's frames from a process that stands still.
 //!
-//! Each interpreter is a table of instructions, which the daemon makes. The kernel and the tracer run the
+//! Each interpreter is a table of instructions, which the daemon makes. The kernel and the agent run the
 //! same table. A walker can only read the sampled process, and its steps and reads are bounded.
 
 use bytemuck::{Pod, Zeroable};

@@ -14,7 +14,7 @@ use std::{
 use profiler_agent::{EXEC_FAILED, Image, SIGNAL, message::Message};
 use profiler_sys::{
     bytes::{c_string, read},
-    proc::Scanner,
+    proc::{self, Scanner},
     read_process_memory,
     trace::{self, Stop, Tracee},
 };
@@ -23,6 +23,8 @@ use crate::{Obstacle, remote::memory_of};
 
 pub const AGENT: &[u8] = include_bytes!("../agent/x86_64.bin");
 const CODE_SEGMENT_OF_64_BITS: u64 = 0x33;
+/// With less, the pool could be what the program lacks.
+const MIN_ADDRESS_SPACE: u64 = 512 << 20;
 
 static IMAGES: AtomicU64 = AtomicU64::new(0);
 
@@ -84,19 +86,21 @@ pub fn follow(pool_id: i32) -> Result<(), Obstacle> {
 fn bootstrap(tracee: Tracee, pool_id: i32) -> Result<(), Obstacle> {
     let Ok(mut registers) = tracee.registers() else { return Ok(()) };
     let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
+    let memory = memory_of(tracee.0).map_err(|_| Obstacle::Unreadable)?;
     // In another namespace the pool's ID is of other memory.
     if registers.general.cs != CODE_SEGMENT_OF_64_BITS
         || namespace(&tracee.0.to_string()) != namespace("self")
     {
         return Err(Obstacle::Foreign);
+    } else if proc::address_space_limit(tracee.0).is_some_and(|it| it < MIN_ADDRESS_SPACE) {
+        return Err(Obstacle::SmallAddressSpace);
     }
     let image: Image = read(AGENT, 0).ok_or(Obstacle::Unhookable)?;
     let code = &AGENT[image.bootstrap as usize..][..image.bootstrap_len as usize];
     let regions = Scanner::default().regions(tracee.0);
     let vdso = regions.iter().find(|it| it.path.as_os_str() == "[vdso]");
     let start = vdso.ok_or(Obstacle::Unhookable)?.end - code.len() as u64;
-    let written = memory_of(tracee.0).and_then(|memory| memory.write_all_at(code, start));
-    written.map_err(|_| Obstacle::Unhookable)?;
+    memory.write_all_at(code, start).map_err(|_| Obstacle::Unhookable)?;
 
     let general = &mut registers.general;
     general.r13 = 1 + IMAGES.fetch_add(1, Ordering::Relaxed);

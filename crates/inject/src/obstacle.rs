@@ -11,12 +11,14 @@ use profiler_agent::message::reason;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Obstacle {
     Privileged,
+    Unreadable,
     Untraceable,
     Foreign,
     Unhookable,
     Seccomp,
     OtherUser,
     LockedMemory,
+    SmallAddressSpace,
     Unheard,
 }
 
@@ -26,6 +28,7 @@ impl Obstacle {
             reason::SECCOMP => Self::Seccomp,
             reason::USER => Self::OtherUser,
             reason::LOCKED_MEMORY => Self::LockedMemory,
+            reason::NAMESPACE => Self::Foreign,
             _ => Self::Unhookable,
         }
     }
@@ -35,7 +38,8 @@ impl Obstacle {
 impl fmt::Display for Obstacle {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
-            Self::Privileged => "ran a setuid program",
+            Self::Privileged => "ran a setuid program, or one with other privileges",
+            Self::Unreadable => "ran a program that its user may not read",
             Self::Untraceable => "could not be traced at its exec, as under a debugger",
             Self::Foreign => "is not a 64-bit one, or has a namespace of its own",
             Self::Unhookable => {
@@ -44,6 +48,7 @@ impl fmt::Display for Obstacle {
             Self::Seccomp => "installed a seccomp filter",
             Self::OtherUser => "became another user's",
             Self::LockedMemory => "locked all its memory",
+            Self::SmallAddressSpace => "may have less than 512 MiB of address space (ulimit -v)",
             Self::Unheard => "got no answer in time from the recorder",
         })
     }

@@ -138,6 +138,8 @@ impl<C: Client> Shared<C> {
     fn run(&self) {
         threads::hurry();
         let (pool, mut reclaimed) = (&self.pool, Instant::now());
+        pool.server
+            .set([std::process::id(), rustix::thread::gettid().as_raw_pid().cast_unsigned()]);
         loop {
             let (bell, is_closed) = (pool.bell.load(SeqCst), pool.is_closed.load(SeqCst) != 0);
             let mut ended = Vec::new();
@@ -180,8 +182,9 @@ impl<C: Client> Shared<C> {
             kind::BEGAN => request.message.answer[1] = client.began(&message),
             kind::EXEC if request.is_awaited => self.follow_exec(request),
             kind::LEFT => {
-                self.obstacles.note(Obstacle::of(message.arguments[0]));
-                client.left(&message);
+                let obstacle = Obstacle::of(message.arguments[0]);
+                self.obstacles.note(obstacle);
+                (obstacle != Obstacle::Foreign).then(|| client.left(&message));
             }
             kind::SAMPLE => {
                 parts.clear();

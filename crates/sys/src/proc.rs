@@ -82,6 +82,20 @@ pub fn threads_of(pid: u32) -> Vec<u32> {
     numbered_entries(&format!("/proc/{pid}/task"))
 }
 
+/// Those that its first thread has made or adopted.
+pub fn children_of(pid: u32) -> Vec<u32> {
+    let list = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    list.split_whitespace().filter_map(|it| it.parse().ok()).collect()
+}
+
+/// `None` if there is none, or the process is gone.
+pub fn address_space_limit(pid: u32) -> Option<u64> {
+    match Process::new(pid.cast_signed()).ok()?.limits().ok()?.max_address_space.soft_limit {
+        procfs::process::LimitValue::Value(bytes) => Some(bytes),
+        procfs::process::LimitValue::Unlimited => None,
+    }
+}
+
 /// False once a process has ended, even before it has been reaped.
 pub fn has_memory(pid: u32) -> bool {
     stat(pid).is_some_and(|stat| stat.vsize > 0)

@@ -14,7 +14,7 @@ use super::{
     entries::{Call, label},
     exec, letter,
     process::{self, INSTALLED, SETTINGS, Visit},
-    signals,
+    signal_stack, signals,
     system::{self, address_of, error, number},
     timers,
 };
@@ -72,12 +72,12 @@ pub extern "C" fn before_call(call: &mut Call) -> u32 {
         call::SIGACTION => signals::set_action(call),
         call::SIGPROCMASK => counting::set_mask(call),
         call::EXECVE | call::EXECVEAT => exec::follow(call),
+        call::SIGALTSTACK => Some(signal_stack::set(call)),
         call::MLOCKALL => Some(lock_memory(call)),
         call::CLONE | call::CLONE3 | call::FORK if is_followed(call) => return verdict::FOLLOW,
         number => {
             match number {
                 call::SIGRETURN => counting::on_signal_return(call.stack_pointer()),
-                call::SIGALTSTACK => signals::note_stack(first),
                 call::LOADER if !have_hooked(kind::LOADED) => leave(reason::NO_HOOKS),
                 // A filter may kill for any call. One without rules only asks what the kernel supports.
                 call::PRCTL
@@ -147,7 +147,7 @@ pub extern "C" fn in_child(_: &mut Call) {
         parent = process::fork(parent);
         timers::forget_all();
         if system::is_in_other_namespace() {
-            return process::leave();
+            return leave(reason::NAMESPACE);
         }
         Visit::begin()
     } else {

@@ -3,11 +3,14 @@
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
-use profiler_agent::pool::{MAX_WALKERS, PARTS_BYTES};
+use profiler_agent::{
+    pool::{MAX_WALKERS, PARTS_BYTES},
+    walking::{Blocks, Inputs, copy, walk},
+};
 use profiler_common::{
-    interpreter::{Binding, CodePart, FLAGS_SHIFT, Frame},
+    interpreter::{Binding, CodePart, Frame},
     mix, record_kind, sample_flag,
-    walker::{Host, LINE_WORDS, MAX_MEASURED, MAX_STEPS, Machine, TAIL_WORDS, input},
+    walker::{Host, LINE_WORDS, Machine, TAIL_WORDS},
 };
 
 use super::{
@@ -23,7 +26,6 @@ const BLOCKS: usize = 19;
 /// The functions whose names have been sent, each hashed with its thread: another thread's message may come first.
 static SENT: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; 1 << 14];
 
-/// Each read is a system call, and frames and their objects lie close together.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Cache {
@@ -52,26 +54,20 @@ pub fn add_frames(letter: &mut Letter<'_>, pool: &Visit, binding: &Binding, time
     }
     let (machine, cache) = (scratch::<Machine>(&mut first), scratch::<Cache>(&mut second));
     cache.addresses = [1; BLOCKS];
-    machine.begin(binding.interpreter as u8);
-    let message = letter.message();
-    let mut set = |first: u16, values: &[u64]| {
-        let registers = machine.registers.iter_mut().skip(first.into());
-        registers.zip(values).for_each(|(register, value)| *register = *value);
+    let (message, mut memo) = (letter.message(), timer.memo.load(Relaxed));
+    let registers = message.registers;
+    let inputs = Inputs {
+        thread_pointer: message.thread_pointer,
+        stack_end: message.arguments[1],
+        salt: mix(walker.id, message.image),
+        memo: &mut memo,
+        binding,
+        registers: profiler_common::words_of(&registers),
     };
-    set(input::THREAD_POINTER, &[message.thread_pointer]);
-    set(input::STACK_END, &[message.arguments[1]]);
-    set(input::SALT, &[mix(walker.id, message.image)]);
-    set(input::MEMO, &[timer.memo.load(Relaxed)]);
-    set(input::ADDRESSES, &binding.addresses);
-    set(input::USER, profiler_common::words_of(&message.registers));
-
     let salt = mix(pool.code_epoch.load(Relaxed), tid.into());
-    let mut thread = Thread { letter, cache, salt };
-    (0..MAX_STEPS).all(|_| machine.step(walker, &mut thread));
-    timer.memo.store(machine.registers[usize::from(input::MEMO)], Relaxed);
-    let cut = if machine.is_cut() { sample_flag::INTERPRETER_CUT } else { 0 };
-    letter.message().flags |=
-        sample_flag::HAS_INTERPRETER | binding.interpreter << FLAGS_SHIFT | cut;
+    let flags = walk(machine, walker, inputs, &mut Thread { letter, cache, salt });
+    letter.message().flags |= flags;
+    timer.memo.store(memo, Relaxed);
 }
 
 struct Thread<'a, 'pool> {
@@ -80,8 +76,7 @@ struct Thread<'a, 'pool> {
     salt: u64,
 }
 
-impl Thread<'_, '_> {
-    /// The bytes from an address to the end of its block.
+impl Blocks for Thread<'_, '_> {
     fn rest_of_block(&mut self, address: u64) -> Option<&[u8]> {
         let (start, index) =
             (address & !(BLOCK_BYTES as u64 - 1), address as usize / BLOCK_BYTES % BLOCKS);
@@ -92,29 +87,13 @@ impl Thread<'_, '_> {
         }
         block.get(address as usize % BLOCK_BYTES..).filter(|_| *cached == start)
     }
+}
 
-    /// Clears the buffer on failure.
-    fn read(&mut self, buffer: &mut [u8], address: u64) -> bool {
-        let mut done = 0;
-        while let Some(wanted @ [_, ..]) = buffer.get_mut(done..) {
-            let Some(rest) = self.rest_of_block(address.wrapping_add(done as u64)) else {
-                buffer.fill(0);
-                return false;
-            };
-            done += copy(wanted, rest);
-        }
-        true
-    }
-
+impl Thread<'_, '_> {
     fn sent_entry(&self, code: u64) -> (&'static AtomicU64, u64) {
         let key = mix(self.salt, code);
         (&SENT[key as usize % SENT.len()], key)
     }
-}
-
-/// Returns how many bytes both have.
-fn copy(to: &mut [u8], from: &[u8]) -> usize {
-    to.iter_mut().zip(from).map(|(to, from)| *to = *from).count()
 }
 
 impl Host for Thread<'_, '_> {
@@ -123,21 +102,11 @@ impl Host for Thread<'_, '_> {
     }
 
     fn read_tail(&mut self, tail: &mut [u64; TAIL_WORDS], address: u64, len: u64) -> bool {
-        *tail = [0; TAIL_WORDS];
-        bytes_of_mut(tail).get_mut(..len as usize).is_some_and(|it| self.read(it, address))
+        self.read_into_tail(tail, address, len)
     }
 
     fn measure(&mut self, address: u64) -> Option<u64> {
-        let mut len = 0;
-        while len < MAX_MEASURED {
-            let rest = self.rest_of_block(address.wrapping_add(len as u64))?;
-            let end = rest.iter().position(|byte| *byte == 0);
-            len += end.unwrap_or(rest.len());
-            if end.is_some() {
-                break;
-            }
-        }
-        Some(len.min(MAX_MEASURED - 1) as u64)
+        self.text_len(address)
     }
 
     fn is_sent(&mut self, code: u64) -> bool {

@@ -14,7 +14,7 @@ use super::{
 
 /// Waiting is counted in these steps, so that a job which is suspended loses only one.
 const STEP_NANOS: u64 = SECOND / 10;
-/// The steps after which a recorder that shows no sign of life is given up. It has been killed or stopped.
+/// The steps after which a recorder that shows no sign of life is given up. It has been stopped.
 const MAX_STEPS: u32 = 20;
 /// The same once it has begun to answer, as it may be changing the process's code.
 const MAX_STEPS_WHILE_SERVED: u32 = 200;
@@ -154,6 +154,7 @@ impl<'a> Letter<'a> {
             let found = state.load(Acquire);
             let is_hopeless = match found & phase::MASK {
                 phase::ANSWERED => return true,
+                _ if steps > 0 && pool.close_if_orphaned() => true,
                 phase::ASKED => {
                     steps >= MAX_STEPS
                         || pool.is_closed.load(SeqCst) != 0

@@ -9,6 +9,7 @@ mod interpreter;
 mod letter;
 mod process;
 mod sampling;
+mod signal_stack;
 mod signals;
 mod system;
 mod timers;

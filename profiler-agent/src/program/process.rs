@@ -40,6 +40,15 @@ impl Visit {
         pool.map(Self)
     }
 
+    /// Closes the pool if the recorder has been killed. Returns whether it has.
+    pub fn close_if_orphaned(&self) -> bool {
+        let [pid, tid] = self.server.get();
+        let is_gone =
+            system::plain(number::TGKILL, [pid.into(), tid.into(), 0]) == system::error::ESRCH;
+        self.is_closed.fetch_or(is_gone.into(), SeqCst);
+        is_gone
+    }
+
     /// `index` must be below the number of slots.
     pub fn slot(&self, index: u32) -> &Slot {
         // SAFETY: the slots follow the header.

@@ -16,7 +16,7 @@ use super::{
     process::{self, SETTINGS, Visit},
     signals::Context,
     system::{self, clock},
-    timers::Timer,
+    timers::{self, Timer},
 };
 
 /// What is copied of a large stack until the unwinder has said which parts matter, if the pool has room.
@@ -34,8 +34,10 @@ pub fn take(timer: &Timer, periods: u64, context: &Context) {
     if pool.is_closed.load(Relaxed) != 0 {
         return timer.stop();
     }
-    let Some(mut letter) = Letter::new(&pool, kind::SAMPLE, [periods, 0]) else {
+    let first_tick = timer.take_first_tick();
+    let Some(mut letter) = Letter::new(&pool, kind::SAMPLE, [0; 2]) else {
         pool.lost.fetch_add(periods, Relaxed);
+        pool.close_if_orphaned();
         return;
     };
     let (settings, image) = (SETTINGS.get(), process::IMAGE.load(Relaxed));
@@ -44,19 +46,27 @@ pub fn take(timer: &Timer, periods: u64, context: &Context) {
     let message = letter.message();
     set_registers(&mut message.registers, context);
     let is_in_kernel = settings.times_kernel != 0 && was_in_kernel(timer, &message.registers);
-    let is_wanted = match is_in_kernel {
-        true => settings.takes_kernel != 0,
-        false => settings.has_perf == 0 || takeover.is_some(),
+    let is_all_ours = settings.has_perf == 0 || takeover.is_some();
+    message.arguments[0] = match first_tick {
+        // A perf event first fires after a whole period, and so misses half of one in each thread.
+        Some(tick) if !is_all_ours && !is_in_kernel => {
+            timers::periods_in(tick.min(settings.period / 2))
+        }
+        Some(tick) => timers::periods_in(tick),
+        None => periods,
     };
+    let is_ours =
+        if is_in_kernel { settings.takes_kernel != 0 } else { is_all_ours || first_tick.is_some() };
+    let is_wanted = is_ours && message.arguments[0] > 0;
     message.flags = if is_in_kernel { flag::IN_KERNEL } else { 0 };
     if settings.has_perf != 0 && takeover.is_none() && has_large_stack(message, context.sp) {
         pool.takeovers[image as usize % MAX_IMAGES].set(Takeover { image, ..Takeover::default() });
         // Perf events have this moment, and the recorder must know from when they no longer count.
-        message.flags |= flag::TAKES_OVER | flag::ONLY_TIME;
+        message.flags |= flag::TAKES_OVER | flag::IS_LEFT_TO_PERF;
         letter.ask();
         return;
     } else if !is_wanted {
-        message.flags |= flag::ONLY_TIME;
+        message.flags |= flag::IS_LEFT_TO_PERF;
         return letter.send();
     }
     if is_after_call(&message.registers) {

@@ -12,7 +12,7 @@ use super::{
     counting,
     entries::{Call, label},
     process::{self, Visit},
-    sampling,
+    sampling, signal_stack,
     system::{self, SIGTRAP, address_of, bit, mask, number},
     timers,
 };
@@ -65,10 +65,30 @@ pub struct Context {
 }
 
 static HAS_TAKEN_OVER: AtomicBool = AtomicBool::new(false);
+impl Context {
+    /// A timer of the program's own runs out at the same tick as ours, and the kernel then enters its handler first.
+    /// This is what that has interrupted.
+    fn before_handlers(&self) -> &Self {
+        const CONTEXT_BYTES: u64 = 304;
+        let mut context = self;
+        for _ in 0..4 {
+            let [.., rdi, rsi, _, _, rdx, rax, _] = context.general;
+            let is_at_entry = (rax, rdx, rsi)
+                == (0, context.sp.wrapping_add(8), rdx.wrapping_add(CONTEXT_BYTES))
+                && (1..=64).contains(&rdi)
+                && HANDLED.load(Relaxed) & bit(rdi) != 0;
+            if is_at_entry {
+                // SAFETY: these are the registers with which the kernel enters a handler, and it is that one's context.
+                context = unsafe { &*(rdx as *const Self) };
+            }
+        }
+        context
+    }
+}
+
 /// The signals for which the program has a handler. They wait while the agent's runs. The others must not: a signal
 /// that is blocked is never dropped as ignored, and so would wake another thread from its system call.
 static HANDLED: AtomicU64 = AtomicU64::new(0);
-static HAS_SMALL_SIGNAL_STACK: AtomicBool = AtomicBool::new(false);
 static ACTIONS: [Shared<Action>; 64] = [const { Shared::new(NO_ACTION) }; 64];
 
 fn program_action(signal: u64) -> &'static Shared<Action> {
@@ -90,9 +110,8 @@ fn exchange(signal: u64, action: Option<&Action>) -> Result<Action, i64> {
     }
 }
 
-/// Runtimes with small stacks give each thread another for signals.
 fn own_action() -> Action {
-    let on_stack = if HAS_SMALL_SIGNAL_STACK.load(Relaxed) { 0 } else { flag::ON_STACK };
+    let on_stack = if signal_stack::is_usable() { flag::ON_STACK } else { 0 };
     Action {
         handler: handler(),
         flags: flag::INFO | flag::RESTORER | on_stack | flag::RESTART,
@@ -129,33 +148,27 @@ pub fn hand_on_ignored(is_before: bool) {
     }
 }
 
-fn note_handler(signal: u64, is_handled: bool) {
-    let before = match is_handled {
-        true => HANDLED.fetch_or(bit(signal), Relaxed),
-        false => HANDLED.fetch_and(!bit(signal), Relaxed),
+fn note_action(signal: u64, action: &Action) {
+    let changes = |set: &AtomicU64, is_in: bool| {
+        let before = if is_in {
+            set.fetch_or(bit(signal), Relaxed)
+        } else {
+            set.fetch_and(!bit(signal), Relaxed)
+        };
+        (before & bit(signal) != 0) != is_in
     };
-    if (before & bit(signal) != 0) != is_handled {
+    let is_handled = action.handler > IGNORE;
+    let uses_stack = is_handled && action.flags & flag::ON_STACK != 0;
+    if uses_stack {
+        signal_stack::withdraw();
+    }
+    if changes(&HANDLED, is_handled) | changes(&signal_stack::USERS, uses_stack) {
         renew_own_action();
     }
 }
 
-fn renew_own_action() {
+pub fn renew_own_action() {
     owned().for_each(|it| _ = exchange(it, Some(&own_action())));
-}
-
-/// Before a `sigaltstack`. The kernel accepts stacks that are too small for a signal's frame with AVX-512.
-#[inline(never)]
-pub fn note_stack(stack: u64) {
-    const DISABLED: u64 = 2;
-    const ENOUGH_BYTES: u64 = 8 << 10;
-    let Some(_pool) = Visit::begin().filter(|_| stack != 0 && process::is_own()) else { return };
-    if let Some([_, flags, size]) = system::read_value::<[u64; 3]>(stack)
-        && flags & DISABLED == 0
-        && size < ENOUGH_BYTES
-    {
-        HAS_SMALL_SIGNAL_STACK.store(true, Relaxed);
-        renew_own_action();
-    }
 }
 
 /// Makes an `rt_sigaction` that concerns the agent, and returns its result.
@@ -183,7 +196,7 @@ pub fn set_action(call: &Call) -> Option<i64> {
         (_, None) => Some(unsafe { (new as *const Action).read_unaligned() }),
     };
     if let Some(wanted) = wanted.filter(|_| is_watched) {
-        note_handler(signal, wanted.handler > IGNORE);
+        note_action(signal, &wanted);
     }
     if !is_kept {
         return None;
@@ -223,7 +236,7 @@ pub extern "C" fn on_signal(signal: i32, info: &mut Info, context: &mut Context)
     let signal = u64::from(signal as u32);
     if signal == SIGNAL as u64 {
         if let Some(timer) = timers::find(info.value).filter(|_| info.code == FROM_TIMER) {
-            sampling::take(timer, 1 + (info.address >> 32), context);
+            sampling::take(timer, 1 + (info.address >> 32), context.before_handlers());
             return 0;
         } else if info.code < 0 && info.value == EXEC_FAILED {
             return 0;

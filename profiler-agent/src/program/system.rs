@@ -6,6 +6,7 @@ pub const SIGTRAP: u64 = 5;
 pub const SECOND: u64 = 1_000_000_000;
 
 pub mod number {
+    pub const MMAP: u64 = 9;
     pub const MUNMAP: u64 = 11;
     pub const SIGACTION: u64 = 13;
     pub const SIGPROCMASK: u64 = 14;
@@ -14,6 +15,7 @@ pub mod number {
     pub const NANOSLEEP: u64 = 35;
     pub const GETPID: u64 = 39;
     pub const SHMDT: u64 = 67;
+    pub const GETRLIMIT: u64 = 97;
     pub const GETUID: u64 = 102;
     pub const GETPPID: u64 = 110;
     pub const PRCTL: u64 = 157;
@@ -24,6 +26,7 @@ pub mod number {
     pub const TIMER_SETTIME: u64 = 223;
     pub const TIMER_DELETE: u64 = 226;
     pub const CLOCK_GETTIME: u64 = 228;
+    pub const CLOCK_GETRES: u64 = 229;
     pub const TGKILL: u64 = 234;
     pub const TGSIGQUEUEINFO: u64 = 297;
     pub const PROCESS_VM_READV: u64 = 310;

@@ -3,7 +3,7 @@
 //! Its signal must never interrupt a system call. From Linux 5.10 the kernel raises it only on the way back to the
 //! program's code. On older kernels the timer counts only the ticks that find the thread in that code.
 
-use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering::*};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::*};
 
 use profiler_agent::SIGNAL;
 use profiler_common::mix;
@@ -21,6 +21,10 @@ pub struct Timer {
     tid: AtomicU32,
     /// One more than the kernel's ID, or 0.
     id: AtomicI32,
+    /// For signals, or 0. The next thread takes it over.
+    stack: AtomicU64,
+    /// Set until the thread's first tick.
+    is_new: AtomicBool,
     /// What an interpreter's walker remembers of the thread.
     pub memo: AtomicU64,
     /// The time that the scheduler's ticks had found it in the kernel, at its last sample.
@@ -31,6 +35,8 @@ static TIMERS: [Timer; MAX_THREADS] = [const {
     Timer {
         tid: AtomicU32::new(0),
         id: AtomicI32::new(0),
+        stack: AtomicU64::new(0),
+        is_new: AtomicBool::new(false),
         memo: AtomicU64::new(0),
         kernel_nanos: AtomicU64::new(0),
     }
@@ -47,11 +53,60 @@ pub fn find(value: u64) -> Option<&'static Timer> {
     TIMERS.get(value.wrapping_sub(address_of(&TIMERS)) as usize / size_of::<Timer>())
 }
 
+fn part_of_period() -> u64 {
+    mix(0, system::nanos(clock::MONOTONIC)).checked_rem(SETTINGS.get().period).unwrap_or(0)
+}
+
+/// Rounded up or down by chance, so that the mean is right.
+pub fn periods_in(nanos: u64) -> u64 {
+    (nanos + part_of_period()).checked_div(SETTINGS.get().period).unwrap_or(0)
+}
+
+/// Each timer counts against the user's limit of pending signals, most of which is left to the program.
+fn max_timers() -> u32 {
+    const PENDING_SIGNALS: u64 = 11;
+    let mut limits = [0_u64; 2];
+    // SAFETY: the call fills two words.
+    unsafe { system::call(number::GETRLIMIT, [PENDING_SIGNALS, &raw mut limits as u64]) };
+    (limits[0] / 4).min(MAX_THREADS as u64) as u32
+}
+
 impl Timer {
     pub fn stop(&self) {
         if let id @ 1.. = self.id.swap(0, SeqCst) {
             system::plain(number::TIMER_DELETE, [(id - 1) as u64]);
         }
+    }
+
+    fn set(&self, first: u64, period: u64) {
+        let times = [period / SECOND, period % SECOND, first / SECOND, first % SECOND];
+        if let id @ 1.. = self.id.load(SeqCst) {
+            system::plain(number::TIMER_SETTIME, [(id - 1) as u64, 0, address_of(&times)]);
+        }
+    }
+
+    /// Beginning at a random part of a period, a thread's samples stand for its time on average.
+    fn repeat(&self) {
+        self.set(1 + part_of_period(), SETTINGS.get().period);
+    }
+
+    /// If this is the thread's first tick: the length of one, in nanoseconds.
+    ///
+    /// A timer is looked at only at ticks, so the time before a thread's first and after its last would never be sampled,
+    /// and that is all of a brief one's. The two are one tick long on average, and the first tick stands for them.
+    pub fn take_first_tick(&self) -> Option<u64> {
+        self.is_new.swap(false, Relaxed).then(|| {
+            self.repeat();
+            let mut length = [0_u64; 2];
+            // SAFETY: the call fills two words.
+            unsafe {
+                system::call(
+                    number::CLOCK_GETRES,
+                    [clock::ALL_TICKS as u64, &raw mut length as u64],
+                )
+            };
+            length[1]
+        })
     }
 
     fn take_if_ended(&self, tid: u32) -> bool {
@@ -72,7 +127,8 @@ fn claim(tid: u32) -> Option<&'static Timer> {
             return Some(timer);
         }
     }
-    let index = USED.fetch_update(SeqCst, SeqCst, |it| (it < MAX_THREADS as u32).then_some(it + 1));
+    let most = max_timers();
+    let index = USED.fetch_update(SeqCst, SeqCst, |it| (it < most).then_some(it + 1));
     let timer = TIMERS.get(index.ok()? as usize)?;
     timer.id.store(0, Relaxed);
     timer.tid.store(tid, SeqCst);
@@ -85,6 +141,7 @@ pub fn start() {
     const TO_THREAD: u64 = 4;
     let (settings, tid) = (SETTINGS.get(), system::tid());
     let Some(timer) = (settings.period != 0).then(|| claim(tid)).flatten() else { return };
+    super::signal_stack::provide(&timer.stack);
     timer.memo.store(0, Relaxed);
     timer.kernel_nanos.store(0, Relaxed);
     let clock = if settings.times_kernel != 0 { clock::THREAD } else { clock::USER_TICKS };
@@ -94,12 +151,8 @@ pub fn start() {
     // SAFETY: the call fills the ID.
     if unsafe { system::call(number::TIMER_CREATE, arguments) } == 0 {
         timer.id.store(id.wrapping_add(1), SeqCst);
-        // Beginning at a random part of a period, a thread's samples stand for its time on average.
-        let random = mix(system::nanos(clock::MONOTONIC), tid.into());
-        let (period, first) =
-            (settings.period, 1 + random.checked_rem(settings.period).unwrap_or(0));
-        let times = [period / SECOND, period % SECOND, first / SECOND, first % SECOND];
-        system::plain(number::TIMER_SETTIME, [id as u64, 0, address_of(&times)]);
+        timer.is_new.store(settings.times_kernel != 0, Relaxed);
+        if settings.times_kernel != 0 { timer.set(1, 0) } else { timer.repeat() }
     }
 }
 

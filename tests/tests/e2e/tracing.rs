@@ -238,3 +238,53 @@ fn it_works_with_what_an_old_kernel_has() {
         record("./calls").assert_has("[kernel]", 30.0).assert_lacks("main;*;[kernel]");
     });
 }
+
+#[test]
+fn a_program_that_profiles_itself_is_not_found_in_its_handler() {
+    e2e(|scratch| {
+        prepare(scratch);
+        scratch.run("gcc -O2 -g $W/unharmed/habits.c -o habits");
+        record(scratch, "--source trace", "./habits profiled")
+            .assert_lacks("tick")
+            .assert_has("work", 95.0);
+    });
+}
+
+#[test]
+fn the_time_of_brief_processes_and_of_those_without_an_agent_is_there() {
+    e2e(|scratch| {
+        prepare(scratch);
+        let brief = "for run in $(seq 1000); do /bin/true; done";
+        for (source, work) in
+            [("perf", brief), ("trace", brief), ("trace", "unshare -Urpf ./split")]
+        {
+            let record = format!("{USER} ./profctl record --source {source} --output out.pb");
+            let script = format!("{work}; cut -d\" \" -f14-17 /proc/$$/stat");
+            let (_, ticks, stderr) =
+                scratch.exec(&format!("{record} -- sh -c '{script}'")).outcome();
+            let truth =
+                ticks.split_whitespace().map(|it| it.parse::<f64>().unwrap() / 100.0).sum::<f64>();
+            let total = number(&scratch.json("top --input out.pb")["total"]);
+            // Five standard deviations of a count of samples at 199 Hz.
+            assert!(
+                (total - truth).abs() < 5.0 * (truth / 199.0).sqrt(),
+                "{source} {work}: {total} of {truth}"
+            );
+            assert_eq!(stderr.contains("a namespace of its own"), work != brief, "{stderr}");
+        }
+    });
+}
+
+#[test]
+fn threads_that_are_briefer_than_a_tick_have_stacks() {
+    e2e(|scratch| {
+        prepare(scratch);
+        scratch.run("gcc -O2 -g $W/unharmed/habits.c -o habits");
+        for source in ["perf", "trace"] {
+            let record =
+                format!("./profctl record --source {source} --frequency 99 --output out.pb");
+            scratch.run(&format!("{USER} {record} -- env WORK_SECONDS=3 ./habits mayflies"));
+            scratch.stacks("--input out.pb").assert_has("start_thread;brief", 40.0);
+        }
+    });
+}

@@ -16,6 +16,7 @@
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #include "../work.h"
@@ -155,15 +156,55 @@ static void locked(void) {
     work(50);
 }
 
-/* Its stack for signals is the smallest that the kernel accepts, and it never needs it. */
+/* It has stacks for signals that it never needs: one that no handler uses, and the smallest that the kernel accepts. */
 static void cramped(void) {
     static char memory[1 << 16];
+    sigaltstack(&(stack_t){memory, 0, sizeof memory}, NULL);
+    work(150);
     printf("sigaltstack %ld\n", syscall(SYS_sigaltstack, &(stack_t){memory + sizeof memory - 2048, 0, 2048}, NULL));
-    work(300);
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = tick, .sa_flags = SA_ONSTACK}, NULL);
+    work(150);
     printf("touched %d\n", !!memcmp(memory, memory + 1, sizeof memory - 1));
 }
 
+#ifdef __GLIBC__
+static void fiber(void) { work(300); }
+
+/* It works on a coroutine's stack that has little room, and finds no stack for signals. */
+static void coroutine(void) {
+    static char memory[1 << 16];
+    static ucontext_t outside, inside;
+    enum { ROOM = 1024 };
+    stack_t of_signals;
+    sigaltstack(NULL, &of_signals);
+    work(1);
+    getcontext(&inside);
+    inside.uc_stack = (stack_t){memory + sizeof memory - ROOM, 0, ROOM};
+    inside.uc_link = &outside;
+    makecontext(&inside, fiber, 0);
+    swapcontext(&outside, &inside);
+    printf("disabled %d, touched %d\n", of_signals.ss_flags == SS_DISABLE, !!memcmp(memory, memory + 1, sizeof memory - ROOM - 1));
+}
+#endif
+
+/* Its own timer runs out at every tick. */
+static void profiled(void) {
+    signal(SIGPROF, tick);
+    setitimer(ITIMER_PROF, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
+    while (time_is_left()) work(1);
+}
+
 static void *nothing(void *unused) { return unused; }
+
+static NOINLINE void *brief(void *unused) {
+    SPIN(CHUNK / 2);
+    return unused;
+}
+
+/* Each thread lives for far less than a tick. */
+static void mayflies(void) {
+    for (pthread_t thread; time_is_left(); pthread_join(thread, NULL)) pthread_create(&thread, NULL, brief, NULL);
+}
 
 /* Timers count against the limit of pending signals, and must not pile up. */
 static void churn(void) {
@@ -182,7 +223,10 @@ static void churn(void) {
 int main(int count, char **arguments) {
     struct { const char *name; void (*run)(void); } cases[] = {
         {"calls", calls}, {"signals", signals}, {"alone", alone}, {"seccomp", seccomp},
-        {"programs", programs}, {"locked", locked}, {"cramped", cramped}, {"churn", churn},
+        {"programs", programs}, {"locked", locked}, {"cramped", cramped}, {"profiled", profiled}, {"mayflies", mayflies}, {"churn", churn},
+#ifdef __GLIBC__
+        {"coroutine", coroutine},
+#endif
     };
     setvbuf(stdout, NULL, _IONBF, 0);
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)

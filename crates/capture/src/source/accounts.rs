@@ -1,6 +1,6 @@
 //! The CPU time that no sample stands for, from the account that the kernel keeps of each process.
 //!
-//! Without the agent, that is all the time in the kernel, which a user may not sample. With it, that is what its timers
+//! Without the agent, that is all the time in the kernel, which a user may not sample. With it, that is what timers
 //! miss: an `exec`, an exit, and the last moments of each thread.
 
 use indexmap::IndexMap;
@@ -14,6 +14,8 @@ const INTERVAL_NANOS: u64 = SECOND / 10;
 const COST_DIVISOR: u64 = 1000;
 const MAX_PROCESSES: usize = 1 << 14;
 const ALL_THREADS: &[u8] = b"[all threads]";
+/// Samples may fall short of an account by so many standard deviations before time counts as missed.
+const DEVIATIONS: f64 = 3.0;
 /// The longest tick of the scheduler, at which timers are looked at.
 const TICK_NANOS: u64 = SECOND / 100;
 
@@ -33,13 +35,25 @@ impl Times {
         (self.all, self.kernel) = (self.all + more.all, self.kernel + more.kernel);
     }
 
-    /// Raises these towards what has been `used`, but for `pending` nanoseconds. Returns by how many periods: in the
+    /// Raises these towards what has been `used`, but for `slack` nanoseconds. Returns by how many periods: in the
     /// kernel, and elsewhere.
-    fn catch_up(&mut self, used: Self, pending: u64, period: u64) -> [u64; 2] {
-        let all = used.all.saturating_sub(self.all + pending) / period;
-        let kernel = all.min((used.kernel.saturating_sub(self.kernel) + period / 2) / period);
-        self.add(Self { all: all * period, kernel: kernel * period });
-        [kernel, all - kernel]
+    fn catch_up(&mut self, used: Self, slack: u64, period: u64, samples_kernel: bool) -> [u64; 2] {
+        let all = used.all.saturating_sub(self.all + slack) / period;
+        let of_kernel = used.kernel.saturating_sub(self.kernel);
+        let kernel = if samples_kernel {
+            all.min((of_kernel + period / 2) / period)
+        } else {
+            of_kernel / period
+        };
+        let rest = all.saturating_sub(kernel);
+        self.add(Self { all: (kernel + rest) * period, kernel: kernel * period });
+        [kernel, rest]
+    }
+
+    /// That of the sum, in squared nanoseconds, if perf events sample the program's code and the agent the kernel.
+    fn variance(self, period: u64) -> f64 {
+        let (kernel, own) = (self.kernel as f64, self.all.saturating_sub(self.kernel) as f64);
+        2.0 * period as f64 * kernel * own / (kernel + own).max(1.0)
     }
 }
 
@@ -50,6 +64,7 @@ struct Account {
     own: Times,
     /// Of the children that it has waited for, whose time the kernel then adds to a second account of the parent.
     children: Times,
+    children_variance: f64,
     has_agent: bool,
 }
 
@@ -57,8 +72,8 @@ pub struct Accounts {
     period: u64,
     by_process: IndexMap<u32, Account>,
     next_reading: u64,
-    /// False for a process that ran before, as its children then did too.
-    counts_children: bool,
+    /// False for a process that ran before it was sampled, as its children then did too.
+    is_command: bool,
     /// If set, perf events sample the processes' own code.
     has_perf: bool,
 }
@@ -76,7 +91,7 @@ impl Accounts {
             period: clock_period(options.frequency),
             by_process,
             next_reading: 0,
-            counts_children: options.scope == Scope::Descendants,
+            is_command: options.scope == Scope::Descendants,
             has_perf,
         }
     }
@@ -86,12 +101,15 @@ impl Accounts {
         has_room.then(|| self.by_process.entry(pid).or_default())
     }
 
-    /// An agent's timer has counted so many periods.
+    pub fn note_agent(&mut self, pid: u32) {
+        self.open(pid).into_iter().for_each(|it| it.has_agent = true);
+    }
+
+    /// Samples stand for so many periods.
     pub fn pay(&mut self, pid: u32, count: u64, is_in_kernel: bool) {
         let all = count.saturating_mul(self.period).min(1 << 48);
         if let Some(account) = self.open(pid) {
             account.own.add(Times { all, kernel: if is_in_kernel { all } else { 0 } });
-            account.has_agent = true;
         }
     }
 
@@ -101,8 +119,12 @@ impl Accounts {
         for (pid, parent) in queue.take_new_processes() {
             self.open(pid).into_iter().for_each(|it| it.parent = parent.unwrap_or(it.parent));
         }
+        queue.take_perf_counts().into_iter().for_each(|(pid, count)| self.pay(pid, count, false));
         if now < self.next_reading && !is_last {
             return;
+        }
+        if self.is_command {
+            self.find_children(queue);
         }
         // In this order, a child that is still there was not yet in its parent's account.
         let stats: Vec<_> = self.by_process.keys().map(|pid| (*pid, proc::stat(*pid))).collect();
@@ -121,21 +143,26 @@ impl Accounts {
         {
             account.parent = stat.ppid.cast_unsigned();
             // Each thread's timer is on its way to the next sample.
-            let pending = match account.has_agent && !is_last {
-                true => stat.num_threads.unsigned_abs() * (self.period + TICK_NANOS),
-                false => 0,
+            let threads = if is_last { 0 } else { stat.num_threads.unsigned_abs() };
+            let noise = |variance: f64| {
+                if self.has_perf { (DEVIATIONS * variance.sqrt()) as u64 } else { 0 }
             };
-            let [kernel, rest] =
-                account.own.catch_up(Times::of_ticks(stat.utime, stat.stime), pending, self.period);
-            let of_children =
-                Times::of_ticks(stat.cutime.unsigned_abs(), stat.cstime.unsigned_abs());
-            let [children_kernel, children_rest] =
-                account.children.catch_up(of_children, 0, self.period);
+            let slack =
+                threads * (self.period + TICK_NANOS) + noise(account.own.variance(self.period));
+            let used = Times::of_ticks(stat.utime, stat.stime);
+            let [kernel, rest] = account.own.catch_up(used, slack, self.period, account.has_agent);
+            let used = Times::of_ticks(stat.cutime.unsigned_abs(), stat.cstime.unsigned_abs());
+            let [children_kernel, children_rest] = account.children.catch_up(
+                used,
+                noise(account.children_variance),
+                self.period,
+                account.has_agent,
+            );
             let counts = [
                 (Accounted::Kernel, kernel, true),
-                (Accounted::Missed, rest, !self.has_perf || queue.is_taken_over(*pid)),
-                (Accounted::KernelOfChildren, children_kernel, self.counts_children),
-                (Accounted::MissedOfChildren, children_rest, !self.has_perf),
+                (Accounted::Missed, rest, self.is_command),
+                (Accounted::KernelOfChildren, children_kernel, self.is_command),
+                (Accounted::MissedOfChildren, children_rest, self.is_command),
             ];
             for (kind, count, _) in
                 counts.into_iter().filter(|(_, count, is_ours)| *count > 0 && *is_ours)
@@ -151,14 +178,29 @@ impl Accounts {
             now + INTERVAL_NANOS.max((sys::thread_cpu_nanos() - cpu_before) * COST_DIVISOR);
     }
 
+    /// Those without an agent do not tell of themselves.
+    fn find_children(&mut self, queue: &Queue) {
+        for parent in Vec::from_iter(self.by_process.keys().copied()) {
+            for child in proc::children_of(parent) {
+                if !self.by_process.contains_key(&child) {
+                    self.open(child).into_iter().for_each(|it| it.parent = parent);
+                    queue.learn_name(child);
+                }
+            }
+        }
+    }
+
     /// A process's time has gone to its nearest ancestor that is still there. `has_ended` takes an index.
     fn hand_to_ancestor(&mut self, pid: u32, has_ended: impl Fn(usize) -> bool) {
-        let Account { mut parent, mut own, children, .. } = self.by_process[&pid];
+        let Account { mut parent, mut own, children, children_variance, .. } =
+            self.by_process[&pid];
+        let variance = children_variance + own.variance(self.period);
         own.add(children);
         // Numbers that have been used again could form a cycle.
         for _ in 0..self.by_process.len() {
             let Some((index, _, account)) = self.by_process.get_full_mut(&parent) else { return };
             if !has_ended(index) {
+                account.children_variance += variance;
                 return account.children.add(own);
             }
             parent = account.parent;
@@ -174,8 +216,9 @@ mod tests {
     fn only_time_that_no_timer_counted_is_made_up() {
         let used = Times { all: 1000, kernel: 400 };
         // By chance, the samples found the process in the kernel less often than it was there.
-        assert_eq!(Times { all: 1000, kernel: 300 }.catch_up(used, 0, 10), [0, 0]);
-        assert_eq!(Times { all: 900, kernel: 370 }.catch_up(used, 20, 10), [3, 5]);
-        assert_eq!(Times::default().catch_up(used, 0, 10), [40, 60]);
+        assert_eq!(Times { all: 1000, kernel: 300 }.catch_up(used, 0, 10, true), [0, 0]);
+        assert_eq!(Times { all: 900, kernel: 370 }.catch_up(used, 20, 10, true), [3, 5]);
+        assert_eq!(Times::default().catch_up(used, 0, 10, true), [40, 60]);
+        assert_eq!(Times { all: 620, kernel: 0 }.catch_up(used, 0, 10, false), [40, 0]);
     }
 }

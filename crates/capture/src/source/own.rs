@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use profiler_inject::Obstacle;
 use profiler_settings::{Event, EventSet};
 use profiler_sys::{self as sys, SECOND, launch::Gate};
 use rustc_hash::FxHashMap;
@@ -129,7 +130,10 @@ impl Source for OwnProcesses {
         self.read(true);
         self.accounts = None;
         for obstacle in self.agents.take().iter().flat_map(Agents::obstacles) {
-            let loss = if self.perf.is_some() { WITHOUT_AGENT } else { "its time has no stacks" };
+            // The kernel ends a process's perf events when it runs what its user may not inspect.
+            let has_perf = self.perf.is_some()
+                && ![Obstacle::Privileged, Obstacle::Unreadable].contains(&obstacle);
+            let loss = if has_perf { WITHOUT_AGENT } else { "its time has no stacks" };
             log::warn!("a process {obstacle}, so from there on {loss}");
         }
     }

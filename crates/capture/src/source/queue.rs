@@ -69,6 +69,8 @@ struct State {
     new_processes: Vec<(u32, Option<u32>)>,
     /// By process: when its agent samples it in place of perf events.
     taken_over: FxHashMap<u32, Range<u64>>,
+    /// By process: its perf samples of CPU time that the accounts have not heard of.
+    perf_counts: FxHashMap<u32, u64>,
     agents: FxHashMap<u32, Agent>,
     /// Set if the samples are of any user's processes.
     owners: Option<Owners>,
@@ -247,12 +249,15 @@ impl Queue {
             }
             let is_covered = state.is_taken_over(header.pid, header.time)
                 || state.agents.get(&header.pid).is_some_and(|it| it.covers(&header.registers));
-            if !is_covered
-                || header.event != Event::CPU.index().into()
-                || !sample.kernel_frames.is_empty()
+            let is_own_time =
+                header.event == Event::CPU.index().into() && sample.kernel_frames.is_empty();
+            if is_own_time && is_covered {
+                continue;
+            } else if is_own_time && state.owners.is_none() && state.perf_counts.len() < MAX_THREADS
             {
-                state.add(sample, self.uid);
+                *state.perf_counts.entry(header.pid).or_default() += 1;
             }
+            state.add(sample, self.uid);
         }
         events.for_each(|event| state.follow(event));
         self.ring(&mut state, sys::monotonic_nanos());
@@ -274,13 +279,7 @@ impl Queue {
         (state.taken, state.lost) = (state.taken + count, state.lost + count);
     }
 
-    /// Takes its time here, so that nothing comes late for a drain.
-    pub fn report_now(&self, change: Change) {
-        let mut state = self.lock();
-        state.follow(ProcessEvent { time: sys::monotonic_nanos(), change });
-    }
-
-    /// The same for samples.
+    /// Takes their time here, so that nothing comes late for a drain.
     pub fn add_now(&self, samples: impl IntoIterator<Item = RawSample>) {
         for mut sample in samples {
             let mut state = self.lock();
@@ -315,8 +314,8 @@ impl Queue {
         };
     }
 
-    pub fn is_taken_over(&self, pid: u32) -> bool {
-        self.lock().is_taken_over(pid, sys::monotonic_nanos())
+    pub fn take_perf_counts(&self) -> FxHashMap<u32, u64> {
+        std::mem::take(&mut self.lock().perf_counts)
     }
 
     /// Those that have begun, or run `exec`, since the last call.

@@ -1,11 +1,12 @@
 //! Runs an interpreter's walker on a thread that stands still, and makes the records that the kernel program would send.
 
 use bytemuck::{Zeroable, bytes_of, bytes_of_mut};
+use profiler_agent::walking::{Blocks, Inputs, walk};
 use profiler_common::{
     PAGE_SIZE,
-    interpreter::{Binding, CodePart, FLAGS_SHIFT, Frame},
-    mix, sample_flag,
-    walker::{Host, LINE_WORDS, MAX_MEASURED, MAX_STEPS, Machine, TAIL_WORDS, Walker, input},
+    interpreter::{Binding, CodePart, Frame},
+    mix,
+    walker::{Host, LINE_WORDS, Machine, TAIL_WORDS, Walker},
 };
 use profiler_sys::read_process_memory;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -53,27 +54,21 @@ impl Reader {
         if !stop.read(&mut [0], binding.addresses[0]) {
             return false;
         }
-        machine.begin(binding.interpreter as u8);
         let stack_end = stack_ends.into_iter().filter(|end| *end > header.registers.sp).min();
-        for (first, values) in [
-            (input::THREAD_POINTER, &stack_ends[..1]),
-            (input::STACK_END, &[stack_end.unwrap_or(0)]),
-            (input::SALT, &[mix(walker.id, header.pid.into())]),
-            (input::MEMO, &[*memo]),
-            (input::ADDRESSES, &binding.addresses),
-            (input::USER, bytemuck::cast_slice(bytes_of(&header.registers))),
-        ] {
-            machine.registers[first.into()..][..values.len()].copy_from_slice(values);
-        }
-        (0..MAX_STEPS).all(|_| machine.step(walker, &mut stop));
-        *memo = machine.registers[usize::from(input::MEMO)];
-        header.flags |= sample_flag::HAS_INTERPRETER | binding.interpreter << FLAGS_SHIFT;
-        header.flags |= if machine.is_cut() { sample_flag::INTERPRETER_CUT } else { 0 };
+        let inputs = Inputs {
+            thread_pointer: stack_ends[0],
+            stack_end: stack_end.unwrap_or(0),
+            salt: mix(walker.id, header.pid.into()),
+            memo,
+            binding,
+            registers: profiler_common::words_of(&header.registers),
+        };
+        header.flags |= walk(machine, walker, inputs, &mut stop);
         true
     }
 }
 
-/// A process at one stop. Frames and their objects lie close together, so it is read by the page.
+/// A process at one stop. It is read by the page.
 struct Stop<'a> {
     tid: u32,
     pages: FxHashMap<u64, Option<Vec<u8>>>,
@@ -82,9 +77,8 @@ struct Stop<'a> {
     send: &'a mut dyn FnMut(Vec<u8>) -> bool,
 }
 
-impl Stop<'_> {
-    /// The bytes from an address to the end of its page.
-    fn rest_of_page(&mut self, address: u64) -> Option<&[u8]> {
+impl Blocks for Stop<'_> {
+    fn rest_of_block(&mut self, address: u64) -> Option<&[u8]> {
         if self.pages.len() >= MAX_PAGES {
             self.pages.clear();
         }
@@ -95,21 +89,6 @@ impl Stop<'_> {
         });
         Some(&page.as_ref()?[(address % PAGE_SIZE) as usize..])
     }
-
-    /// Clears the buffer on failure.
-    fn read(&mut self, buffer: &mut [u8], address: u64) -> bool {
-        let mut done = 0;
-        while done < buffer.len() {
-            let Some(rest) = self.rest_of_page(address.wrapping_add(done as u64)) else {
-                buffer.fill(0);
-                return false;
-            };
-            let len = rest.len().min(buffer.len() - done);
-            buffer[done..][..len].copy_from_slice(&rest[..len]);
-            done += len;
-        }
-        true
-    }
 }
 
 impl Host for Stop<'_> {
@@ -118,21 +97,11 @@ impl Host for Stop<'_> {
     }
 
     fn read_tail(&mut self, tail: &mut [u64; TAIL_WORDS], address: u64, len: u64) -> bool {
-        tail.fill(0);
-        self.read(&mut bytes_of_mut(tail)[..len as usize], address)
+        self.read_into_tail(tail, address, len)
     }
 
     fn measure(&mut self, address: u64) -> Option<u64> {
-        let mut len = 0;
-        while len < MAX_MEASURED {
-            let rest = self.rest_of_page(address + len as u64)?;
-            let end = rest.iter().position(|byte| *byte == 0);
-            len += end.unwrap_or(rest.len());
-            if end.is_some() {
-                break;
-            }
-        }
-        Some(len.min(MAX_MEASURED - 1) as u64)
+        self.text_len(address)
     }
 
     fn is_sent(&mut self, code: u64) -> bool {

@@ -106,15 +106,19 @@ impl Session {
 
     fn add_thread(
         &mut self,
-        Message { pid, tid, time, thread_pointer, first_stack_end, .. }: &Message,
+        Message { pid, tid, time, thread_pointer, first_stack_end, own_code, .. }: &Message,
     ) {
         self.end_thread(*tid, *time);
         if self.threads.len() < MAX_THREADS {
             let keeps_files =
                 self.samples_sleeps && self.threads.len() < MAX_THREADS_WITH_OPEN_FILES;
+            if let Some(accounts) = self.accounts.as_mut().filter(|_| self.times_kernel) {
+                accounts.note_agent(*pid);
+            }
             let thread =
                 self.threads.entry(*tid).insert_entry(Thread::new(*pid, *tid, keeps_files));
-            thread.into_mut().stack_ends = [*thread_pointer, *first_stack_end];
+            let thread = thread.into_mut();
+            (thread.stack_ends, thread.own_code) = ([*thread_pointer, *first_stack_end], *own_code);
             self.processes.entry(*pid).or_default().threads += 1;
         }
     }
@@ -149,7 +153,7 @@ impl Session {
         // Their sleeps were sampled without its frames.
         for (tid, thread) in self.threads.iter_mut().filter(|_| interpreter.is_some()) {
             if self.processes.get(&thread.pid).is_some_and(|it| it.image == image) {
-                thread.end_sleep(*tid, &self.queue);
+                thread.end_sleep(*tid, sys::monotonic_nanos(), &self.queue);
             }
         }
         Some(image)
@@ -173,8 +177,9 @@ impl Session {
     fn look_at_threads(&mut self) {
         for tid in Vec::from_iter(self.threads.keys().copied()) {
             let Some(thread) = self.threads.get_mut(&tid) else { continue };
+            let time = sys::monotonic_nanos();
             let state = match self.samples_sleeps {
-                true => thread.look(tid, &self.queue),
+                true => thread.look(tid, time, &self.queue),
                 false if thread.has_ended(tid) => State::Ended,
                 false => State::Other,
             };
@@ -184,12 +189,14 @@ impl Session {
                     let pid = thread.pid;
                     let interpreter =
                         self.processes.get(&pid).and_then(|it| it.interpreter.as_ref());
-                    let sample =
-                        self.sleeps.sample((tid, thread), (place, runs), interpreter, &self.queue);
-                    if sample.is_some() {
-                        self.refresh_mappings((pid, tid), place.ip, u64::MAX, false);
-                    }
-                    self.queue.add_now(sample);
+                    let sample = self.sleeps.sample(
+                        (tid, thread),
+                        (place, runs, time),
+                        interpreter,
+                        &self.queue,
+                    );
+                    place.inspect(|it| self.refresh_mappings((pid, tid), it.ip, time, false));
+                    self.queue.add(sample);
                 }
                 State::Other => {}
             }
@@ -243,7 +250,9 @@ impl Client for Session {
     fn sampled(&mut self, message: &Message, parts: &[u8]) {
         let Message { pid, tid, time, flags, arguments: [count, stack_end], .. } = *message;
         let is_in_kernel = flags & flag::IN_KERNEL != 0;
-        if let Some(accounts) = &mut self.accounts {
+        if let Some(accounts) =
+            self.accounts.as_mut().filter(|_| flags & flag::IS_LEFT_TO_PERF == 0)
+        {
             accounts.pay(pid, count, is_in_kernel);
         }
         self.threads.entry(tid).and_modify(|it| it.stack_ends[0] = message.thread_pointer);
@@ -260,7 +269,7 @@ impl Client for Session {
         if flags & flag::TAKES_OVER != 0 {
             self.take_over(pid, None);
         }
-        if flags & flag::ONLY_TIME != 0 {
+        if flags & flag::IS_LEFT_TO_PERF != 0 {
             return;
         }
         let mut sample = RawSample::new(Sample {

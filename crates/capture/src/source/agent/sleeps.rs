@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
-use profiler_common::{Sample, StackHint, interpreter::Binding, walker::Walker};
+use profiler_common::{Sample, StackHint, interpreter::Binding, sample_flag, walker::Walker};
 use profiler_settings::Event;
 use profiler_sys::thread_files::{Blocked, Runs, ThreadFiles};
 
 use super::super::queue::Queue;
 use crate::{
-    RawSample,
-    sideband::{Change, task_name},
+    Accounted, RawSample,
+    sideband::{Change, ProcessEvent, task_name},
     still::{interpreter::Reader, stack},
 };
 
@@ -22,6 +22,8 @@ pub struct Thread {
     files: ThreadFiles,
     /// Where its stack may end: at its thread pointer, or with the process's first stack.
     pub stack_ends: [u64; 2],
+    /// The agent's. A wait there is not the program's.
+    pub own_code: [u64; 2],
     /// What an interpreter's walker remembers of it.
     memo: u64,
     /// As of the sleep that has been sampled.
@@ -31,15 +33,15 @@ pub struct Thread {
 /// What a look at a thread finds.
 pub enum State {
     Ended,
-    /// In a sleep that has not been sampled.
-    Asleep(Blocked, Runs),
+    /// In a sleep that has not been sampled. Its place is unknown if it has just ended.
+    Asleep(Option<Blocked>, Runs),
     Other,
 }
 
 impl Thread {
     pub fn new(pid: u32, tid: u32, keeps_files: bool) -> Self {
         let files = ThreadFiles::new(pid, tid, keeps_files);
-        Self { pid, files, stack_ends: [0; 2], memo: 0, asleep_at: None }
+        Self { pid, files, stack_ends: [0; 2], own_code: [0; 2], memo: 0, asleep_at: None }
     }
 
     /// Only a process's first thread stays as a zombie.
@@ -49,25 +51,30 @@ impl Thread {
     }
 
     /// Also reports the end of a sleep that has been sampled.
-    pub fn look(&mut self, tid: u32, queue: &Queue) -> State {
+    pub fn look(&mut self, tid: u32, time: u64, queue: &Queue) -> State {
         let Some(runs) = self.files.runs() else { return State::Ended };
         if self.asleep_at.is_some_and(|it| it.count == runs.count) {
             return State::Other;
         }
-        self.end_sleep(tid, queue);
-        match self.files.stat().map(|it| it.state) {
+        self.end_sleep(tid, time, queue);
+        let stat = self.files.stat();
+        stat.iter().for_each(|it| queue.rename(tid, task_name(it.comm.as_bytes())));
+        match stat.map(|it| it.state) {
             None | Some('Z' | 'X') => State::Ended,
-            Some('S' | 'D') => {
-                self.files.blocked().map_or(State::Other, |it| State::Asleep(it, runs))
-            }
+            Some('S' | 'D') => match self.files.blocked() {
+                Some(place) if (self.own_code[0]..self.own_code[1]).contains(&place.ip) => {
+                    State::Other
+                }
+                place => State::Asleep(place, runs),
+            },
             _ => State::Other,
         }
     }
 
     /// If it still sleeps, that is sampled anew.
-    pub fn end_sleep(&mut self, tid: u32, queue: &Queue) {
+    pub fn end_sleep(&mut self, tid: u32, time: u64, queue: &Queue) {
         if self.asleep_at.take().is_some() {
-            queue.report_now(Change::WakeUp { tid, woken: None });
+            queue.report(ProcessEvent { time, change: Change::WakeUp { tid, woken: None } });
         }
     }
 }
@@ -79,34 +86,42 @@ pub struct Sleeps {
 }
 
 impl Sleeps {
-    /// The thread may wake at any moment, and then gives no sample.
+    /// A sleep counts from the look that finds it until the look that does not, which is right on average. If it ends
+    /// before its stack has been copied, it has none.
     pub fn sample(
         &mut self,
         (tid, thread): (u32, &mut Thread),
-        (place, runs): (Blocked, Runs),
+        (place, runs, time): (Option<Blocked>, Runs, u64),
         interpreter: Option<&(Binding, Arc<Walker>)>,
         queue: &Queue,
-    ) -> Option<RawSample> {
-        let mut sample = RawSample::new(Sample {
+    ) -> RawSample {
+        let registers = place.map(|it| it.registers()).unwrap_or_default();
+        let event = Event::OFF_CPU.index().into();
+        let header = Sample {
             pid: thread.pid,
             tid,
-            event: Event::OFF_CPU.index().into(),
+            time,
+            event,
             weight: 1,
-            registers: place.registers(),
+            registers,
             ..Zeroable::zeroed()
-        });
-        sample.lacks_registers = true;
-        stack::copy(&mut sample, thread.stack_ends, &HEAD, &mut self.buffer);
-        // It says nothing of what the agent's samples need.
-        sample.header.flags &= !profiler_common::sample_flag::PARTIAL_STACK;
-        if let Some((binding, walker)) = interpreter {
+        };
+        let mut sample = RawSample { lacks_registers: true, ..RawSample::new(header) };
+        thread.asleep_at = Some(runs);
+        if place.is_some() {
+            stack::copy(&mut sample, thread.stack_ends, &HEAD, &mut self.buffer);
+            // It says nothing of what the agent's samples need.
+            sample.header.flags &= !sample_flag::PARTIAL_STACK;
+        }
+        if let Some((binding, walker)) = interpreter.filter(|_| place.is_some()) {
             let own = (thread.stack_ends, &mut thread.memo);
             let mut send = |record| queue.add_for_runtime(record);
             self.reader.attach_frames(&mut sample, own, binding, walker, &mut send);
         }
-        queue.rename(tid, task_name(thread.files.stat()?.comm.as_bytes()));
-        let is_still_there = thread.files.runs()?.count == runs.count;
-        thread.asleep_at = is_still_there.then_some(runs);
-        is_still_there.then_some(sample)
+        if place.is_some() && thread.files.runs().is_some_and(|it| it.count == runs.count) {
+            return sample;
+        }
+        let bare = RawSample::new(Sample { flags: sample_flag::NO_USER_STACK, ..header });
+        RawSample { accounted: Some(Accounted::Missed), ..bare }
     }
 }
