@@ -8,7 +8,7 @@ use profiler_agent::{
     pool::{MAX_HINTS, MAX_IMAGES, Takeover},
     stack::Plan,
 };
-use profiler_common::{SMALL_STACK, record_kind, sample_flag, x86_64::UserRegisters};
+use profiler_common::{MAX_HEAD, SMALL_STACK, record_kind, sample_flag, x86_64::UserRegisters};
 
 use super::{
     interpreter,
@@ -19,8 +19,8 @@ use super::{
     timers::{self, Timer},
 };
 
-/// What is copied of a large stack until the unwinder has said which parts matter, if the pool has room.
-const UNHINTED_BYTES: u64 = 4 << 20;
+/// What is copied of a thread's first large stack, from which the unwinder learns which parts matter.
+const FIRST_LARGE_BYTES: u64 = 4 << 20;
 /// A perf event copies a little more than this.
 const PERF_STACK_BYTES: u64 = 63 << 10;
 const MAX_STACK_BYTES: u64 = 1 << 32;
@@ -78,7 +78,7 @@ pub fn take(timer: &Timer, periods: u64, context: &Context) {
         message.flags |= sample_flag::NO_USER_STACK;
         return letter.send();
     }
-    copy_stack(&mut letter, &pool);
+    copy_stack(&mut letter, &pool, timer);
     if let Some(takeover) = takeover.filter(|it| it.binding.id != 0) {
         interpreter::add_frames(&mut letter, &pool, &takeover.binding, timer);
     }
@@ -128,15 +128,20 @@ fn hooked_code_after(ip: u64) -> Option<u64> {
         .then(|| ip.wrapping_add(LEN as u64).wrapping_add_signed(distance.into()))
 }
 
-fn copy_stack(letter: &mut Letter<'_>, pool: &Visit) {
+fn copy_stack(letter: &mut Letter<'_>, pool: &Visit, timer: &Timer) {
     let tid = letter.tid;
     let hint = pool.hints[tid as usize % MAX_HINTS].get();
     let hint = (hint.tid == tid.into()).then_some(&hint.hint);
-    let unhinted = if letter.has_plenty_of_room() { UNHINTED_BYTES } else { SMALL_STACK };
+    let unhinted = match (letter.has_plenty_of_room(), timer.was_large.load(Relaxed)) {
+        (false, _) => SMALL_STACK,
+        (true, false) => FIRST_LARGE_BYTES,
+        (true, true) => MAX_HEAD,
+    };
     let message = letter.message();
     let ends = [message.thread_pointer, message.first_stack_end];
     let plan = Plan::new(message.registers.sp, ends, hint, unhinted);
     message.arguments[1] = plan.end;
+    timer.was_large.fetch_or(plan.is_partial, Relaxed);
     message.flags |= if plan.is_partial { sample_flag::PARTIAL_STACK } else { 0 };
     plan.copy(hint, |start, len| {
         let mut done = 0;

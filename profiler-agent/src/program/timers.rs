@@ -23,6 +23,8 @@ pub struct Timer {
     id: AtomicI32,
     /// For signals, or 0. The next thread takes it over.
     stack: AtomicU64,
+    /// Whether a sample has found its stack large.
+    pub was_large: AtomicBool,
     /// Set until the thread's first tick.
     is_new: AtomicBool,
     /// What an interpreter's walker remembers of the thread.
@@ -36,6 +38,7 @@ static TIMERS: [Timer; MAX_THREADS] = [const {
         tid: AtomicU32::new(0),
         id: AtomicI32::new(0),
         stack: AtomicU64::new(0),
+        was_large: AtomicBool::new(false),
         is_new: AtomicBool::new(false),
         memo: AtomicU64::new(0),
         kernel_nanos: AtomicU64::new(0),
@@ -142,6 +145,7 @@ pub fn start() {
     let (settings, tid) = (SETTINGS.get(), system::tid());
     let Some(timer) = (settings.period != 0).then(|| claim(tid)).flatten() else { return };
     super::signal_stack::provide(&timer.stack);
+    timer.was_large.store(false, Relaxed);
     timer.memo.store(0, Relaxed);
     timer.kernel_nanos.store(0, Relaxed);
     let clock = if settings.times_kernel != 0 { clock::THREAD } else { clock::USER_TICKS };

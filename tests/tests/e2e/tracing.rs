@@ -154,7 +154,8 @@ fn python_has_its_frames() {
 fn time_in_the_kernel_is_one_row() {
     e2e(|scratch| {
         prepare(scratch);
-        let work = "dd if=/dev/zero of=/dev/null bs=1M count=20000; for run in $(seq 200); do cat /dev/null; done";
+        // The kernel's account is no measure for brief processes: it books one that no tick found as all in its own code.
+        let work = "dd if=/dev/zero of=/dev/null bs=1M count=20000";
         for source in ["perf", "trace"] {
             let script = format!("{work}; ./split; cut -d\" \" -f15,17 /proc/$$/stat");
             let ticks = scratch.run(&format!(

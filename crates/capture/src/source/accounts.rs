@@ -6,7 +6,10 @@
 use indexmap::IndexMap;
 use profiler_sys::{self as sys, SECOND, proc, thread_files::nanos_of_ticks};
 
-use super::{Options, Scope, queue::Queue};
+use super::{
+    Options, Scope,
+    queue::{Queue, Sampled},
+};
 use crate::{Accounted, RawSample, attributes::clock_period, sideband::task_name};
 
 const INTERVAL_NANOS: u64 = SECOND / 10;
@@ -101,15 +104,12 @@ impl Accounts {
         has_room.then(|| self.by_process.entry(pid).or_default())
     }
 
-    pub fn note_agent(&mut self, pid: u32) {
-        self.open(pid).into_iter().for_each(|it| it.has_agent = true);
-    }
-
-    /// Samples stand for so many periods.
-    pub fn pay(&mut self, pid: u32, count: u64, is_in_kernel: bool) {
-        let all = count.saturating_mul(self.period).min(1 << 48);
+    fn pay(&mut self, pid: u32, Sampled { own_code, kernel, has_agent }: Sampled) {
+        let [own_code, kernel] =
+            [own_code, kernel].map(|it| it.saturating_mul(self.period).min(1 << 48));
         if let Some(account) = self.open(pid) {
-            account.own.add(Times { all, kernel: if is_in_kernel { all } else { 0 } });
+            account.own.add(Times { all: own_code + kernel, kernel });
+            account.has_agent |= has_agent;
         }
     }
 
@@ -119,7 +119,7 @@ impl Accounts {
         for (pid, parent) in queue.take_new_processes() {
             self.open(pid).into_iter().for_each(|it| it.parent = parent.unwrap_or(it.parent));
         }
-        queue.take_perf_counts().into_iter().for_each(|(pid, count)| self.pay(pid, count, false));
+        queue.take_sampled().into_iter().for_each(|(pid, sampled)| self.pay(pid, sampled));
         if now < self.next_reading && !is_last {
             return;
         }

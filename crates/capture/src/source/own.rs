@@ -33,7 +33,7 @@ pub struct OwnProcesses {
     perf: Option<Perf>,
     /// Set while a command is sampled. No other process ever gets one.
     agents: Option<Agents>,
-    /// Set unless time in the kernel is sampled, or the agents have them.
+    /// Set unless time in the kernel is sampled.
     accounts: Option<Accounts>,
     /// By process: when the first of its latest cut stacks came, and how many have.
     cuts: FxHashMap<u32, (u64, u32)>,
@@ -51,8 +51,8 @@ impl OwnProcesses {
         }
         let lacks_kernel =
             options.events.has(Event::CPU) && !perf.as_ref().is_some_and(|it| it.sees_kernel);
-        let accounts = || lacks_kernel.then(|| Accounts::new(options, perf.is_some()));
-        let start = || Agents::start(options, perf.as_ref(), queue.clone(), accounts());
+        let accounts = lacks_kernel.then(|| Accounts::new(options, perf.is_some()));
+        let start = || Agents::start(options, perf.as_ref(), queue.clone());
         let is_wanted = options.scope == Scope::Descendants
             && profiler_inject::IS_SUPPORTED
             && (perf.is_none() || options.events.has(Event::CPU));
@@ -63,8 +63,14 @@ impl OwnProcesses {
             }
             agents => agents?,
         };
-        let (accounts, cuts) = (accounts().filter(|_| agents.is_none()), FxHashMap::default());
-        Ok(Self { options: options.clone(), queue, perf, agents, accounts, cuts })
+        Ok(Self {
+            options: options.clone(),
+            queue,
+            perf,
+            agents,
+            accounts,
+            cuts: FxHashMap::default(),
+        })
     }
 
     fn note_cut(&mut self, pid: u32) {
@@ -81,7 +87,7 @@ impl OwnProcesses {
 
     fn read(&mut self, is_last: bool) {
         self.perf.as_ref().inspect(|perf| perf.read());
-        self.agents.as_ref().inspect(|agents| agents.read(is_last));
+        self.agents.as_ref().inspect(|agents| self.queue.count_lost(agents.read()));
         self.accounts.iter_mut().for_each(|accounts| accounts.settle(&self.queue, is_last));
     }
 }

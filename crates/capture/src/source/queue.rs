@@ -56,6 +56,15 @@ impl Agent {
     }
 }
 
+/// The periods of a process's CPU time that samples stand for.
+#[derive(Default)]
+pub struct Sampled {
+    pub own_code: u64,
+    pub kernel: u64,
+    /// Set if an agent has begun to sample its time in the kernel.
+    pub has_agent: bool,
+}
+
 #[derive(Default)]
 struct State {
     samples: VecDeque<RawSample>,
@@ -69,8 +78,8 @@ struct State {
     new_processes: Vec<(u32, Option<u32>)>,
     /// By process: when its agent samples it in place of perf events.
     taken_over: FxHashMap<u32, Range<u64>>,
-    /// By process: its perf samples of CPU time that the accounts have not heard of.
-    perf_counts: FxHashMap<u32, u64>,
+    /// By process: the samples of CPU time that the accounts have not heard of.
+    sampled: FxHashMap<u32, Sampled>,
     agents: FxHashMap<u32, Agent>,
     /// Set if the samples are of any user's processes.
     owners: Option<Owners>,
@@ -172,6 +181,12 @@ impl State {
         }
     }
 
+    fn note_sampled(&mut self, pid: u32, change: impl FnOnce(&mut Sampled)) {
+        if self.owners.is_none() && self.sampled.len() < MAX_THREADS {
+            change(self.sampled.entry(pid).or_default());
+        }
+    }
+
     fn is_taken_over(&self, pid: u32, time: u64) -> bool {
         self.taken_over.get(&pid).is_some_and(|when| when.contains(&time))
     }
@@ -253,9 +268,8 @@ impl Queue {
                 header.event == Event::CPU.index().into() && sample.kernel_frames.is_empty();
             if is_own_time && is_covered {
                 continue;
-            } else if is_own_time && state.owners.is_none() && state.perf_counts.len() < MAX_THREADS
-            {
-                *state.perf_counts.entry(header.pid).or_default() += 1;
+            } else if is_own_time {
+                state.note_sampled(header.pid, |it| it.own_code += 1);
             }
             state.add(sample, self.uid);
         }
@@ -314,8 +328,12 @@ impl Queue {
         };
     }
 
-    pub fn take_perf_counts(&self) -> FxHashMap<u32, u64> {
-        std::mem::take(&mut self.lock().perf_counts)
+    pub fn note_sampled(&self, pid: u32, change: impl FnOnce(&mut Sampled)) {
+        self.lock().note_sampled(pid, change);
+    }
+
+    pub fn take_sampled(&self) -> FxHashMap<u32, Sampled> {
+        std::mem::take(&mut self.lock().sampled)
     }
 
     /// Those that have begun, or run `exec`, since the last call.

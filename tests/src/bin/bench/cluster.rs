@@ -10,50 +10,38 @@ use profiler_tests::{
 
 use crate::{import::measure, report, report_spread, work::cpus};
 
-const PAIRS: usize = 41;
+const PAIRS: usize = 5;
 const RANKS: u32 = 1000;
 
 fn prepare() -> Scratch {
     let scratch = Scratch::default();
     std::fs::copy(built("profctl"), scratch.path("profctl")).unwrap();
-    scratch.run("chown 4001 .; gcc -O2 -g $W/fixed.c -o fixed; gcc -O2 -g $W/split.c -o split; ip link set lo up");
+    scratch.run("chown 4001 .; gcc -O2 -g $W/split.c -o split; ip link set lo up");
     scratch
 }
 
-/// The command times itself, so that the recorder's start and end do not count.
+/// The same work differs by several percent between runs on a virtual machine. So each program measures the time in
+/// which it does not run, which is what sampling, unwinding and naming take from it.
 pub fn tracer() {
     let scratch = prepare();
-    let python =
-        "/usr/bin/python3 -c 'def f(n): return n if n < 2 else f(n - 1) + f(n - 2)\nf(34)'";
-    let starts = "for run in $(seq 300); do /bin/true; done";
-    for (what, work, source, aim) in [
-        ("C", "./fixed 1000", "trace", Some(1.0)),
-        ("C", "./fixed 1000", "perf", Some(1.0)),
-        ("Python", python, "trace", Some(1.0)),
-        ("300 empty programs", starts, "trace", None),
+    scratch.run("gcc -O2 -g $W/cluster/gaps.c -o gaps; cp $W/cluster/gaps.py .");
+    let starts = "began=$(date +%s%N); for run in $(seq 500); do /bin/true; done
+                  echo $((($(date +%s%N) - began) / 500))e-6";
+    for (what, work, source, unit, aim) in [
+        ("slowdown of C", "./gaps 10", "trace", "%", Some(1.0)),
+        ("slowdown of C", "./gaps 10", "perf", "%", Some(1.0)),
+        ("slowdown of Python", "/usr/bin/python3 gaps.py 10", "trace", "%", Some(1.0)),
+        ("delay of each exec", starts, "trace", "ms", None),
     ] {
-        let work = format!("{work} & ").repeat(cpus());
-        scratch.write(
-            "work.sh",
-            format!("began=$(date +%s%N); {work} wait; echo $(($(date +%s%N) - began))"),
-        );
-        let time = |is_traced: bool| {
-            let recorder =
-                format!("./profctl record --source {source} --frequency 99 --output own.pb --");
-            let recorder = if is_traced { &recorder } else { "" };
-            scratch.run(&format!("{USER} {recorder} sh work.sh")).trim().parse::<f64>().unwrap()
+        scratch.write("work.sh", format!("({work}) & ").repeat(cpus()) + "wait");
+        let mean = |recorder: &str| {
+            let printed = scratch.run(&format!("{USER} {recorder} sh work.sh"));
+            printed.lines().map(|it| it.parse::<f64>().unwrap()).sum::<f64>() / cpus() as f64
         };
-        let pair = |pair: usize| {
-            let is_first = pair.is_multiple_of(2);
-            let ratio = time(is_first) / time(!is_first);
-            100.0 * (if is_first { ratio } else { ratio.recip() } - 1.0)
-        };
-        report_spread(
-            &format!("slowdown by --source {source} at 99 Hz, {what} on each CPU"),
-            (0..PAIRS).map(pair).collect(),
-            "%",
-            aim,
-        );
+        let recorder =
+            format!("./profctl record --source {source} --frequency 99 --output own.pb --");
+        let pairs = (0..PAIRS).map(|_| mean(&recorder) - mean("")).collect();
+        report_spread(&format!("{what} on every CPU, by {source} at 99 Hz"), pairs, unit, aim);
     }
 }
 

@@ -1,22 +1,22 @@
 //! What a process has mapped, where no perf event reports that. Reading it takes far longer than a sample.
 
 use profiler_sys::{
-    self as sys, SECOND,
+    self as sys,
     proc::{Region, Scanner},
     thread_files::ThreadFiles,
 };
 
 /// After a reading, so many times its length pass before the next: if the mappings have surely changed, and if they
 /// only may have. Code that takes the place of other code of the same size shows in no other way.
-const PAUSES: [u64; 2] = [20, 5000];
-/// How often the size of the mappings is looked at.
-const CHECK_NANOS: u64 = SECOND / 10;
+const PAUSES: [u64; 2] = [20, 20_000];
+/// The size of the mappings is looked at with one sample in so many.
+const SAMPLES_A_CHECK: u64 = 16;
 
 #[derive(Clone, Default)]
 pub struct Mappings {
     regions: Vec<Region>,
     pages_besides_data: u64,
-    checked: u64,
+    samples: u64,
     /// When they were read, and how long that took.
     reading: (u64, u64),
 }
@@ -28,12 +28,9 @@ impl Mappings {
         let [may_look, is_due] = PAUSES.map(|pause| now >= self.reading.0 + pause * self.reading.1);
         let pages = || ThreadFiles::new(pid, pid, false).pages_besides_data().unwrap_or(0);
         let is_known = self.regions.iter().any(|it| (it.start..it.end).contains(&ip));
-        let mut has_grown = || {
-            now >= self.checked + CHECK_NANOS && {
-                self.checked = now;
-                pages() != self.pages_besides_data
-            }
-        };
+        self.samples += 1;
+        let has_grown =
+            || self.samples.is_multiple_of(SAMPLES_A_CHECK) && pages() != self.pages_besides_data;
         if !(must || is_due || (may_look && (!is_known || has_grown()))) {
             return Vec::new();
         }

@@ -17,7 +17,7 @@ use profiler_settings::Event;
 use profiler_sys::launch::Gate;
 
 use self::session::Session;
-use super::{Options, accounts::Accounts, perf::Perf, queue::Queue};
+use super::{Options, perf::Perf, queue::Queue};
 use crate::{attributes::clock_period, support::Release};
 
 /// From here on, x86-64 raises a CPU timer's signal only when the thread is on its way out of the kernel. Before, it
@@ -32,12 +32,7 @@ pub struct Agents {
 }
 
 impl Agents {
-    pub fn start(
-        options: &Options,
-        perf: Option<&Perf>,
-        queue: Arc<Queue>,
-        accounts: Option<Accounts>,
-    ) -> io::Result<Self> {
+    pub fn start(options: &Options, perf: Option<&Perf>, queue: Arc<Queue>) -> io::Result<Self> {
         let period = clock_period(options.frequency);
         let settings = Settings {
             period: if options.events.has(Event::CPU) { period } else { 0 },
@@ -46,7 +41,7 @@ impl Agents {
             has_perf: perf.is_some().into(),
             ..Settings::default()
         };
-        let session = Session::new(options, &settings, queue, accounts);
+        let session = Session::new(options, &settings, queue);
         let server = Server::start(settings, session)?;
         Ok(Self { server, has_perf: perf.is_some(), walkers: Default::default() })
     }
@@ -55,10 +50,9 @@ impl Agents {
         self.server.launch(gate, self.has_perf);
     }
 
-    /// Puts all that has been sent in the queue, and the time that no sample stands for.
-    pub fn read(&self, is_last: bool) {
-        let lost = self.server.pool().lost.swap(0, Relaxed);
-        self.server.with_client(|session| session.settle(lost, is_last));
+    /// Puts all that has been sent in the queue. Returns the periods for which the pool has had no room.
+    pub fn read(&self) -> u64 {
+        self.server.with_client(|_| self.server.pool().lost.swap(0, Relaxed))
     }
 
     pub fn obstacles(&self) -> Vec<Obstacle> {

@@ -2,7 +2,7 @@
 
 use profiler_sys::SECOND;
 
-/// With many threads, ticks come less often, so that looking at them takes no more than this part of a CPU.
+/// With many threads, ticks come less often, so that looking at them takes no more than this part of the time.
 const COST_DIVISOR: u64 = 10;
 /// How long that share may be saved up. Without savings, one slow tick would make one sample stand for a long time.
 const SAVING_NANOS: u64 = SECOND;
@@ -19,7 +19,7 @@ impl Pace {
         Self { period, next_tick: now + period, paid_by: 0 }
     }
 
-    /// After a tick that began at `now`, and took `cost` of CPU time.
+    /// After a tick that began at `now`, and took `cost` nanoseconds.
     pub fn advance(&mut self, now: u64, cost: u64) {
         self.paid_by = self.paid_by.max(now.saturating_sub(SAVING_NANOS)) + cost * COST_DIVISOR;
         self.next_tick =

@@ -16,7 +16,6 @@ use rustc_hash::FxHashMap;
 use super::{
     super::{
         Options,
-        accounts::Accounts,
         queue::{Agent, Queue},
     },
     mappings::Mappings,
@@ -33,8 +32,9 @@ const MAX_THREADS_WITH_OPEN_FILES: usize = 128;
 const MAX_THREADS: usize = 1 << 16;
 /// How often the threads are looked at, unless their sleeps are sampled.
 const LOOK_NANOS: u64 = SECOND / 4;
-/// A new program's first samples are wanted soon, as they tell whether it is an interpreter. For a second after one has
+/// A new program's first samples are wanted soon, as they tell whether it is an interpreter. For so long after one has
 /// started, the pool is read this often.
+const EAGER_NANOS: u64 = SECOND / 4;
 const EAGER_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Default)]
@@ -47,10 +47,10 @@ struct Process {
 
 pub struct Session {
     queue: Arc<Queue>,
-    accounts: Option<Accounts>,
     /// If set, perf events report processes and their mappings.
     has_perf: bool,
-    times_kernel: bool,
+    /// Whether the agents sample time in the kernel.
+    takes_kernel: bool,
     period: u64,
     samples_sleeps: bool,
     threads: FxHashMap<u32, Thread>,
@@ -72,12 +72,7 @@ fn parts_of(mut bytes: &[u8]) -> impl Iterator<Item = (Part, &[u8])> {
 }
 
 impl Session {
-    pub fn new(
-        options: &Options,
-        settings: &Settings,
-        queue: Arc<Queue>,
-        accounts: Option<Accounts>,
-    ) -> Self {
+    pub fn new(options: &Options, settings: &Settings, queue: Arc<Queue>) -> Self {
         let (period, samples_sleeps) =
             (clock_period(options.frequency), options.events.has(Event::OFF_CPU));
         let pace =
@@ -85,9 +80,8 @@ impl Session {
         let (threads, processes, sleeps, eager_until) = Default::default();
         Self {
             queue,
-            accounts,
             has_perf: settings.has_perf != 0,
-            times_kernel: settings.times_kernel != 0,
+            takes_kernel: settings.times_kernel != 0 && settings.takes_kernel != 0,
             period,
             samples_sleeps,
             threads,
@@ -112,9 +106,7 @@ impl Session {
         if self.threads.len() < MAX_THREADS {
             let keeps_files =
                 self.samples_sleeps && self.threads.len() < MAX_THREADS_WITH_OPEN_FILES;
-            if let Some(accounts) = self.accounts.as_mut().filter(|_| self.times_kernel) {
-                accounts.note_agent(*pid);
-            }
+            self.queue.note_sampled(*pid, |it| it.has_agent = self.takes_kernel);
             let thread =
                 self.threads.entry(*tid).insert_entry(Thread::new(*pid, *tid, keeps_files));
             let thread = thread.into_mut();
@@ -157,14 +149,6 @@ impl Session {
             }
         }
         Some(image)
-    }
-
-    /// `lost` are the periods for which the pool had no room.
-    pub fn settle(&mut self, lost: u64, is_last: bool) {
-        self.queue.count_lost(lost);
-        if let Some(accounts) = &mut self.accounts {
-            accounts.settle(&self.queue, is_last);
-        }
     }
 
     fn refresh_mappings(&mut self, (pid, tid): (u32, u32), ip: u64, time: u64, must: bool) {
@@ -222,7 +206,7 @@ impl Client for Session {
         self.report(time, Change::Exec { pid, name });
         self.add_thread(message);
         self.processes.entry(pid).and_modify(|it| it.image = image);
-        self.eager_until = sys::monotonic_nanos() + SECOND;
+        self.eager_until = sys::monotonic_nanos() + EAGER_NANOS;
     }
 
     fn loaded(&mut self, message: &Message, _: &mut profiler_inject::Remote<'_>) -> u64 {
@@ -250,21 +234,11 @@ impl Client for Session {
     fn sampled(&mut self, message: &Message, parts: &[u8]) {
         let Message { pid, tid, time, flags, arguments: [count, stack_end], .. } = *message;
         let is_in_kernel = flags & flag::IN_KERNEL != 0;
-        if let Some(accounts) =
-            self.accounts.as_mut().filter(|_| flags & flag::IS_LEFT_TO_PERF == 0)
-        {
-            accounts.pay(pid, count, is_in_kernel);
-        }
         self.threads.entry(tid).and_modify(|it| it.stack_ends[0] = message.thread_pointer);
         if self.has_perf {
             let [start, end] = message.own_code;
-            self.queue.set_agent(
-                pid,
-                Some(Agent {
-                    code: start..end,
-                    takes_calls: self.accounts.is_some() && self.times_kernel,
-                }),
-            );
+            self.queue
+                .set_agent(pid, Some(Agent { code: start..end, takes_calls: self.takes_kernel }));
         }
         if flags & flag::TAKES_OVER != 0 {
             self.take_over(pid, None);
@@ -272,6 +246,10 @@ impl Client for Session {
         if flags & flag::IS_LEFT_TO_PERF != 0 {
             return;
         }
+        self.queue.note_sampled(pid, |it| {
+            let periods = if is_in_kernel { &mut it.kernel } else { &mut it.own_code };
+            *periods = periods.saturating_add(count);
+        });
         let mut sample = RawSample::new(Sample {
             pid,
             tid,
@@ -314,9 +292,9 @@ impl Client for Session {
     fn tick(&mut self, _: &Pool) -> Duration {
         let now = sys::monotonic_nanos();
         if now >= self.pace.next_tick {
-            let before = sys::thread_cpu_nanos();
             self.look_at_threads();
-            self.pace.advance(now, sys::thread_cpu_nanos() - before);
+            // Beside many busy processes, this thread gets little of a CPU, and needs that for the samples.
+            self.pace.advance(now, sys::monotonic_nanos() - now);
         }
         let until_look =
             Duration::from_nanos(self.pace.next_tick.saturating_sub(sys::monotonic_nanos()));
