@@ -95,7 +95,11 @@ impl<C: Client> Server<C> {
                 Err((_, Some(error))) if !is_optional => Err(format!(
                     "ptrace is not allowed here ({error}): have it allowed (kernel.yama.ptrace_scope=1)"
                 )),
-                seized => Ok(seized.unwrap_or_else(|(obstacle, _)| obstacles.note(obstacle))),
+                Err((obstacle, _)) => {
+                    obstacles.note(obstacle);
+                    Ok(())
+                }
+                Ok(()) => Ok(()),
             });
             exec::follow(pool_id).unwrap_or_else(|it| obstacles.note(it));
         });
