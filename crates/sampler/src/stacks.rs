@@ -17,6 +17,8 @@ pub struct Job {
     pub raw: RawSample,
     pub process: ProcessKey,
     pub space: Rc<AddressSpace>,
+    /// The thread through which the process's files are reached: its first while that lives, as others may be brief.
+    pub lasting_thread: u32,
     /// False for a sleeping thread, whose stack is only evidence for a runtime.
     pub is_sample: bool,
 }
@@ -94,7 +96,7 @@ impl Stacks {
     }
 
     fn unwind(&mut self, job: &Job, may_wait: bool) -> Option<(Stack, Option<Unwound>)> {
-        let Job { raw, process, space, is_sample } = job;
+        let Job { raw, process, space, lasting_thread, is_sample } = job;
         let Self { catalog, runtimes, from_runtimes, unwinder, signal_marker, .. } = self;
         let context = Context {
             process: *process,
@@ -112,7 +114,7 @@ impl Stacks {
                 catalog,
                 runtimes,
                 space,
-                tid: raw.header.tid,
+                tid: *lasting_thread,
                 may_wait,
                 lacks_registers: raw.lacks_registers,
                 signal_marker,

@@ -13,15 +13,15 @@ use super::{
     system::{self, address_of, number},
 };
 
-/// Ours are known by this size.
-const BYTES: u64 = (64 << 10) - 48;
+/// Ours are known by this size. It is large, as a handler that the program installs later may find itself on one.
+const BYTES: u64 = (1 << 20) - 48;
 /// The kernel accepts stacks that are too small for a signal's frame with AVX-512.
 const ENOUGH_BYTES: u64 = 8 << 10;
 const IN_USE: u64 = 1;
 const DISABLED: u64 = 2;
 
 /// The kernel's `stack_t`: a start, flags and a size.
-type Stack = [u64; 3];
+pub type Stack = [u64; 3];
 const NONE: Stack = [0, DISABLED, 0];
 
 /// The signals whose handlers use it.
@@ -56,11 +56,13 @@ pub fn provide(memory: &AtomicU64) {
     } else if USERS.load(Relaxed) != 0 {
         return withdraw();
     } else if memory.load(Relaxed) == 0 {
-        let (read_and_write, private_and_anonymous) = (3, 0x22);
+        let (read_and_write, private_and_unreserved) = (3, 0x4022);
         let mapped = system::plain(
             number::MMAP,
-            [0, BYTES, read_and_write, private_and_anonymous, u64::MAX],
+            [0, BYTES, read_and_write, private_and_unreserved, u64::MAX],
         );
+        const NO_HUGE_PAGES: u64 = 15;
+        system::plain(number::MADVISE, [mapped as u64, BYTES, NO_HUGE_PAGES]);
         memory.store(mapped.max(0) as u64, Relaxed);
     }
     let start = memory.load(Relaxed);
@@ -71,6 +73,13 @@ pub fn provide(memory: &AtomicU64) {
 pub fn withdraw() {
     if exchange(None)[2] == BYTES {
         exchange(Some(&NONE));
+    }
+}
+
+/// The same from a signal handler, for the stack that the kernel puts back when that returns.
+pub fn withdraw_if_wanted(restored: &mut Stack) {
+    if restored[2] == BYTES && restored[1] & IN_USE == 0 && USERS.load(Relaxed) != 0 {
+        *restored = NONE;
     }
 }
 

@@ -54,7 +54,8 @@ pub struct Info {
 /// The start of `ucontext_t`.
 #[repr(C)]
 pub struct Context {
-    _stack: [u64; 5],
+    _link: [u64; 2],
+    signal_stack: signal_stack::Stack,
     pub general: [u64; 15],
     pub sp: u64,
     pub ip: u64,
@@ -237,6 +238,7 @@ pub extern "C" fn on_signal(signal: i32, info: &mut Info, context: &mut Context)
     if signal == SIGNAL as u64 {
         if let Some(timer) = timers::find(info.value).filter(|_| info.code == FROM_TIMER) {
             sampling::take(timer, 1 + (info.address >> 32), context.before_handlers());
+            signal_stack::withdraw_if_wanted(&mut context.signal_stack);
             return 0;
         } else if info.code < 0 && info.value == EXEC_FAILED {
             return 0;

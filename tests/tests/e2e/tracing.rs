@@ -289,3 +289,11 @@ fn threads_that_are_briefer_than_a_tick_have_stacks() {
         }
     });
 }
+
+#[test]
+fn brief_threads_under_another_root_have_their_names() {
+    e2e(|scratch| {
+        scratch.run("mkdir jail; gcc -O2 -g -static $W/unharmed/habits.c -o jail/habits");
+        scratch.record("chroot jail /habits mayflies").assert_has("start_thread;brief", 40.0);
+    });
+}

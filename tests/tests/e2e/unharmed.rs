@@ -34,6 +34,7 @@ fn no_call_is_cut_short_and_nothing_of_ours_is_in_the_way() {
             ("locked", "mlockall 0\n"),
             ("cramped", "touched 0\n"),
             ("coroutine", "disabled 1, touched 0\n"),
+            ("late", "handled 1\n"),
             ("churn", "many timers 0\n"),
         ] {
             let printed = assert_alike(scratch, &format!("./habits {case}"));

@@ -187,6 +187,30 @@ static void coroutine(void) {
 }
 #endif
 
+static void greedy(int unused) {
+    volatile char frame[300000];
+    for (size_t i = sizeof frame; i; i--) frame[i - 1] = 1;
+    ticks++;
+}
+
+static void *await_signal(void *unused) {
+    is_done = 1;
+    while (!ticks) usleep(1000);
+    return unused;
+}
+
+/* A handler that asks for a signal stack comes to a thread that is older, and has none. */
+static void late(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, await_signal, NULL);
+    do work(200);
+    while (!is_done);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = greedy, .sa_flags = SA_ONSTACK}, NULL);
+    pthread_kill(thread, SIGUSR1);
+    pthread_join(thread, NULL);
+    printf("handled %d\n", ticks);
+}
+
 /* Its own timer runs out at every tick. */
 static void profiled(void) {
     signal(SIGPROF, tick);
@@ -223,7 +247,7 @@ static void churn(void) {
 int main(int count, char **arguments) {
     struct { const char *name; void (*run)(void); } cases[] = {
         {"calls", calls}, {"signals", signals}, {"alone", alone}, {"seccomp", seccomp},
-        {"programs", programs}, {"locked", locked}, {"cramped", cramped}, {"profiled", profiled}, {"mayflies", mayflies}, {"churn", churn},
+        {"programs", programs}, {"locked", locked}, {"cramped", cramped}, {"profiled", profiled}, {"mayflies", mayflies}, {"late", late}, {"churn", churn},
 #ifdef __GLIBC__
         {"coroutine", coroutine},
 #endif

@@ -69,6 +69,8 @@ struct Account {
     children: Times,
     children_variance: f64,
     has_agent: bool,
+    /// Set once samples have missed more than chance explains. From then on all that they lack counts.
+    falls_short: bool,
 }
 
 pub struct Accounts {
@@ -145,7 +147,11 @@ impl Accounts {
             // Each thread's timer is on its way to the next sample.
             let threads = if is_last { 0 } else { stat.num_threads.unsigned_abs() };
             let noise = |variance: f64| {
-                if self.has_perf { (DEVIATIONS * variance.sqrt()) as u64 } else { 0 }
+                if self.has_perf && !account.falls_short {
+                    (DEVIATIONS * variance.sqrt()) as u64
+                } else {
+                    0
+                }
             };
             let slack =
                 threads * (self.period + TICK_NANOS) + noise(account.own.variance(self.period));
@@ -158,6 +164,7 @@ impl Accounts {
                 self.period,
                 account.has_agent,
             );
+            account.falls_short |= kernel + rest + children_kernel + children_rest > 0;
             let counts = [
                 (Accounted::Kernel, kernel, true),
                 (Accounted::Missed, rest, self.is_command),

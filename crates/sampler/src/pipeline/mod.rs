@@ -291,8 +291,11 @@ impl Pipeline {
         let known =
             self.processes.get(process.pid).map(|it| (it.space.clone(), it.details.clone()));
         let (space, details) = known.unwrap_or_default();
+        let has_first =
+            self.processes.get(process.pid).is_some_and(|it| it.threads.contains(&process.pid));
+        let lasting_thread = if has_first { process.pid } else { raw.header.tid };
         Pending {
-            job: Job { raw, process, space, is_sample },
+            job: Job { raw, process, space, lasting_thread, is_sample },
             event: Event::CPU,
             cgroup: None,
             details,
