@@ -80,6 +80,10 @@ fn every_window_arrives_in_order_after_an_outage_and_a_restart() {
         let status = || scratch.json("status");
         eventually("requests have been refused", || requests(scratch, "otlp", 503).len() >= 2);
         eventually("a window has been skipped", || status()["push"][1]["skipped_windows"] != 0);
+        // Each backend has its own moment in the interval.
+        eventually("the one without an authority has been tried", || {
+            status().to_string().contains("certificate")
+        });
         let (refused, before) = (requests(scratch, "otlp", 503), status());
         assert!(
             number(&refused[1]["time"]) - number(&refused[0]["time"]) >= 3.0,

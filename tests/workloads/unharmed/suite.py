@@ -12,7 +12,7 @@ os.dup2(2, 1)
 tests = unittest.defaultTestLoader.loadTestsFromNames([f"test.{name}" for name in sys.argv[1:]])
 result = unittest.TextTestRunner(stream=io.StringIO()).run(tests)
 for kind, found in (("failed", result.failures + result.errors), ("skipped", result.skipped)):
-    for name in sorted(str(test) for test, _ in found):
+    for name in sorted({str(test) for test, _ in found}):
         print(kind, name, file=report)
 for test, trace in result.failures + result.errors:
     print(test, trace, file=sys.stderr)

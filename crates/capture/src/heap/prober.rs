@@ -62,9 +62,10 @@ impl Prober {
         let mut result = Ok(());
         match order {
             Order::Launch(gate) => {
-                let files = files_of_command(gate.program.clone());
+                let program = gate.program.clone();
+                // Not before the command has been forked, or it would hold the pipes of `ldd` while it waits for us.
                 gate.open(|pid| {
-                    result = files
+                    result = files_of_command(program)
                         .iter()
                         .flat_map(|path| Root::default().open(Path::new(path)))
                         .try_for_each(|file| self.probe(pid, &file));
