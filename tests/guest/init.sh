@@ -1,5 +1,6 @@
 # The first process of a guest that has only busybox. The prelude precedes it.
-echo 'events = ["cpu", "run-queue", "memory"]' > /etc/config.toml
+# Under emulation the daemon's work takes many times its usual share of the machine.
+printf 'events = ["cpu", "run-queue", "memory"]\ncpu_budget = "100%%"\n' > /etc/config.toml
 profiler-daemon --frequency 97 --config /etc/config.toml &
 until profctl status >/dev/null 2>&1; do
     kill -0 $! || poweroff -f

@@ -68,7 +68,7 @@ fn sample_on(series: &str) {
         "{}",
         reports.text("forbidden")
     );
-    // Emulation makes a stop, which is time in the kernel, take long.
+    // Time that no timer caught has no stack.
     let is_own_code = |frames: &[String]| frames.len() > 2;
     for source in ["traced", "own"] {
         reports
