@@ -221,7 +221,8 @@ fn a_sleep_has_its_callers_where_they_need_the_frame_pointer() {
 /// Linux 3.10 has no system call after number 313, and may raise a CPU timer's signal in the middle of a call.
 #[test]
 fn it_works_with_what_an_old_kernel_has() {
-    e2e(|scratch| {
+    // There only ticks count, and they can miss a thread that shares its CPU.
+    e2e_alone(|scratch| {
         prepare(scratch);
         scratch.run(
             "gcc -O2 -DLAST=313 $W/cluster/forbid.c -o old; gcc -O2 -g $W/cluster/calls.c -o calls
