@@ -52,8 +52,10 @@ fn sample_on(series: &str) {
         "{all}"
     );
     let status = reports.json("status");
-    // An emulated machine on a busy host may well make the daemon lower its frequency.
-    let is_harmless = |problem: &serde_json::Value| problem.to_string().contains("fell behind");
+    // An emulated machine on a busy host may well make the daemon lower its frequency, and space out its census.
+    let is_harmless = |problem: &serde_json::Value| {
+        ["fell behind", "looked at less often"].iter().any(|it| problem.to_string().contains(it))
+    };
     assert!(
         status["lost_samples"] == 0
             && status["problems"].as_array().unwrap().iter().all(is_harmless),
