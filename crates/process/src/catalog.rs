@@ -78,7 +78,8 @@ enum Outcome {
 type Finished = (u64, Outcome);
 
 enum Work {
-    Open(Vec<Rc<MappedFile>>),
+    /// With the address of the process's program.
+    Open(Vec<Rc<MappedFile>>, Option<u64>),
     Load(Rc<Binary>),
 }
 
@@ -131,6 +132,10 @@ fn finish_loading(binary: &Binary, outcome: Outcome) {
     };
     _ = binary.identity.set(identity);
     binary.unwind.replace(Some(Rc::new(unwind)));
+}
+
+fn program_of(space: &AddressSpace) -> Option<&Rc<MappedFile>> {
+    space.files().find(|it| !it.region.is_anonymous())
 }
 
 fn display_path(path: &Path) -> String {
@@ -217,7 +222,7 @@ impl Catalog {
             // The process may have ended, and its mount be gone, so what there is of the file is not given up.
             State::Open(file) => {
                 mapped.state.replace(State::Reopening(file));
-                self.open(std::slice::from_ref(mapped), tid, mapped.region.start);
+                self.open(std::slice::from_ref(mapped), space, tid, mapped.region.start);
                 self.resolve_mapping(mapped, space, tid)
             }
             State::Unopened | State::Refused | State::Failed { .. } => {
@@ -232,7 +237,7 @@ impl Catalog {
                 // One job a device, so that a hung mount holds up only its own files.
                 wanted.sort_by_key(|it| it.region.file.device);
                 for group in wanted.chunk_by(|a, b| a.region.file.device == b.region.file.device) {
-                    self.open(group, tid, mapped.region.start);
+                    self.open(group, space, tid, mapped.region.start);
                 }
                 self.resolve_mapping(mapped, space, tid)
             }
@@ -268,7 +273,7 @@ impl Catalog {
     }
 
     /// A stack waits for the one that starts at `needed`.
-    fn open(&mut self, group: &[Rc<MappedFile>], tid: u32, needed: u64) {
+    fn open(&mut self, group: &[Rc<MappedFile>], space: &AddressSpace, tid: u32, needed: u64) {
         let to_wall = sys::monotonic_to_wall();
         let wanted = Vec::from_iter(group.iter().map(|mapped| Wanted {
             region: mapped.region.clone(),
@@ -280,7 +285,8 @@ impl Catalog {
         let device = group.first().map_or(0, |it| it.region.file.device);
         let loaders = self.loaders.clone();
         let run = move || Outcome::Opened(reading::open(tid, &wanted, &loaders));
-        if !self.start(Work::Open(group.to_vec()), device, run) {
+        let program = program_of(space).map(|it| it.region.start);
+        if !self.start(Work::Open(group.to_vec(), program), device, run) {
             for mapped in group {
                 mapped.state.replace(State::Failed { module: Self::give_up(mapped), at: self.now });
             }
@@ -345,9 +351,7 @@ impl Catalog {
 
     /// A runtime may be linked into a program of any name. Returns whether that is still being read.
     fn preload_program(&mut self, space: &AddressSpace, tid: u32) -> bool {
-        let Some(program) = space.files().find(|it| !it.region.is_anonymous()) else {
-            return false;
-        };
+        let Some(program) = program_of(space) else { return false };
         let resolved = self.resolve_mapping(program, space, tid);
         if let Resolved::Binary { module, identity, .. } = &resolved
             && let Some(bias) = identity.layout.bias_in(&program.region)
@@ -363,7 +367,7 @@ impl Catalog {
         let has_news = !outcomes.is_empty();
         for (job, outcome) in outcomes {
             match self.jobs.remove(&job).map(|job| job.work) {
-                Some(Work::Open(group)) => self.finish_opening(&group, outcome),
+                Some(Work::Open(group, program)) => self.finish_opening(&group, program, outcome),
                 Some(Work::Load(binary)) => finish_loading(&binary, outcome),
                 None => {}
             }
@@ -371,7 +375,7 @@ impl Catalog {
         has_news
     }
 
-    fn finish_opening(&mut self, group: &[Rc<MappedFile>], outcome: Outcome) {
+    fn finish_opening(&mut self, group: &[Rc<MappedFile>], program: Option<u64>, outcome: Outcome) {
         let results = if let Outcome::Opened(results) = outcome { results } else { Vec::new() };
         let failures = std::iter::repeat_with(|| Err(parser_failure()));
         for (mapped, result) in group.iter().zip(results.into_iter().chain(failures)) {
@@ -390,6 +394,14 @@ impl Catalog {
                 (Err(error), _) if error.kind() == io::ErrorKind::WouldBlock => State::Refused,
                 (result, _) => self.opened(&mapped.region, result),
             };
+            // A first stack is often in the dynamic linker alone. By the next drain, the program's debug files may
+            // be gone with its mount.
+            if let State::Open(file) = &state
+                && program == Some(mapped.region.start)
+                && file.handle.replica().is_some()
+            {
+                self.resolve_file(file);
+            }
             mapped.state.replace(state);
         }
     }

@@ -208,17 +208,22 @@ fn short_lived_containers_on_overlayfs() {
     // The daemon has a tenth of a second for each, which it may not get beside another test.
     crate::e2e_alone(|scratch| {
         build_root(scratch);
+        // The first samples, which wake the daemon, then have nothing of the program.
+        scratch.run("gcc -O2 -shared -fPIC $W/slow_start.c -o root/slow_start.so");
         // Each container has a new copy of the program, which is gone with its mounts.
         scratch.write(
         "container",
         "mount -t tmpfs none layers; mkdir layers/upper layers/work layers/merged
          mount -t overlay none -o lowerdir=root,upperdir=layers/upper,workdir=layers/work layers/merged
          cd layers/merged; echo $1 >> app/inner; mkdir old; pivot_root . old
-         WORK_SECONDS=0.1 exec /app/inner",
+         LD_PRELOAD=/slow_start.so WORK_SECONDS=0.13 exec /app/inner",
     );
         let _daemon = Daemon::start(scratch, "frequency = 499");
         scratch.run("mkdir layers; for n in $(seq 15); do unshare --mount --pid --fork sh -e container $n; done");
-        scratch.stacks("--process inner").assert_whole(99.0).assert_path(SPLIT_PATH, 55.0);
+        let stacks = scratch.stacks("--process inner");
+        stacks.assert_has("start_slowly", 5.0);
+        let in_program = stacks.only(|frames| frames.iter().any(|it| it == "__libc_start_main"));
+        in_program.assert_whole(99.0).assert_path(SPLIT_PATH, 55.0).assert_lacks("inner+*");
         let processes = scratch.json("top --process inner --by process");
         assert!(
             processes["rows"].as_array().unwrap().iter().all(|row| row["pid"] != 1),
