@@ -21,8 +21,10 @@ minor(0, Total) -> Total;
 minor(Number, Total) -> minor(Number - 1, (Total + Number * Number) rem 65521).
 
 step() ->
-    Major = major(300000, 0),
-    {Major, minor(100000, 0)}.
+    %% Rounds of one length could keep pace with the samples.
+    Part = 30000 + erlang:phash2(erlang:unique_integer(), 140000),
+    Major = major(3 * Part, 0),
+    {Major, minor(Part, 0)}.
 
 hash(Term) -> {erlang:phash2(Term)}.
 

@@ -72,7 +72,9 @@ impl Cases<'_> {
     /// With eBPF and with the tracer, and the sleeps of the case `nap`.
     #[track_caller]
     fn check_each_source(&self, sleep: Option<&str>) {
-        self.assert_split(&self.record_with("--source trace", "split", 1.0));
+        // The tracer takes a stack at most at each of the kernel's ticks. With 750 of them, the bounds of the split
+        // are over five standard deviations away.
+        self.assert_split(&self.record_with("--source trace", "split", 3.0));
         self.assert_split(&self.record_with("--source ebpf", "split", 1.0));
         if let Some(path) = sleep {
             self.scratch.run(&format!(
