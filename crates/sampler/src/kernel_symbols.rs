@@ -99,13 +99,16 @@ impl KernelSymbols {
         } {
             let mut fields = line.split_ascii_whitespace();
             let address = fields.next().and_then(|it| u64::from_str_radix(it, 16).ok());
-            let (Some(address @ 1..), Some("t" | "T" | "w" | "W"), Some(name)) =
+            let (Some(address), Some("t" | "T" | "w" | "W"), Some(name)) =
                 (address, fields.next(), fields.next())
             else {
                 continue;
             };
-            // `__pfx_` marks the padding before a function.
-            if name.starts_with("__pfx_") {
+            if address == 0 {
+                // They are all hidden, and the kernel would take 50 ms to list the rest.
+                break;
+            } else if name.starts_with("__pfx_") {
+                // That marks the padding before a function.
                 continue;
             } else if let Some(owner) = fields.next() {
                 owners.entry(owner.into()).or_default().push((address, name.into()));
