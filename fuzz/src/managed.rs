@@ -6,7 +6,7 @@ use profiler_common::UserRegisters;
 use profiler_cpu::{HOST, StackCopy};
 use profiler_runtimes::{
     dotnet, hotspot,
-    managed::{CodeRanges, Memory, Source, Thread, Walker},
+    managed::{CodeRanges, Memory, Source, StackWalker, Thread},
     v8,
 };
 
@@ -36,7 +36,7 @@ pub fn runtime_memory(bytes: &[u8]) -> usize {
         bytecode_sizes: vec![1; 768],
         ..Default::default()
     };
-    let walkers: [Box<dyn Walker>; 3] = [
+    let walkers: [Box<dyn StackWalker>; 3] = [
         Box::new(hotspot::Jvm::new(
             hotspot::Exports {
                 fields: [0, 8, 16, 24, 32, 40],
@@ -57,7 +57,7 @@ pub fn runtime_memory(bytes: &[u8]) -> usize {
     let thread =
         Thread { registers, is_interrupted: true, finding: None, stack, attachment: Vec::new() };
     let code = CodeRanges(vec![(0x10_0000..0x10_2000, false), (0x10_2000..1 << 47, true)]);
-    let walk = |mut walker: Box<dyn Walker>| {
+    let walk = |mut walker: Box<dyn StackWalker>| {
         let mut memory = Memory::new(0, Box::new(Repeating(bytes.into())));
         walker.prepare(&mut memory).map_or(0, |()| walker.walk(&thread, &code, &mut memory).len())
     };

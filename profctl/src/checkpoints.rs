@@ -21,7 +21,7 @@ use crate::{output::Output, recorder::Samples};
 
 /// A sample takes up to two seconds to reach the store.
 const INTERVAL: Duration = Duration::from_millis(1500);
-const NAMING_PATIENCE: Duration = Duration::from_secs(1);
+const NAMING_TIMEOUT: Duration = Duration::from_secs(1);
 /// Each part repeats the stacks of the one before. After this many bytes, the file is written anew.
 const MAX_APPENDED_BYTES: u64 = 256 << 20;
 /// A new file that is still behind after so many parts takes the old one's place all the same.
@@ -75,7 +75,7 @@ impl Recording for Samples {
     type Position = Vec<Bookmark>;
 
     fn flush(&self) -> Result<bool> {
-        let has_names = self.handle.flush_within(NAMING_PATIENCE);
+        let has_names = self.handle.flush_within(NAMING_TIMEOUT);
         anyhow::ensure!(!self.handle.cannot_write(), "no temporary folder can take the samples");
         Ok(has_names)
     }

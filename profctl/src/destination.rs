@@ -13,14 +13,14 @@ use crate::{failure::usage, output::Output};
 const PLACEHOLDERS: &str = "{rank}, {host}, {pid} and {job}";
 
 /// Opens the file that `template` stands for. The folder of one with placeholders is made, as it may have some too.
-pub fn open(template: &Path) -> Result<(PathBuf, Output, Claim)> {
+pub fn open(template: &Path) -> Result<(PathBuf, Output, OutputLock)> {
     let path = expanded(template)?;
     if let Some(folder) = path.parent().filter(|_| path != template) {
         fs::create_dir_all(folder)
             .with_context(|| format!("cannot make the folder {}", folder.display()))?;
     }
-    let (output, claim) = (Output::open(Some(&path), true)?, Claim::take(&path, template)?);
-    Ok((path, output, claim))
+    let (output, lock) = (Output::open(Some(&path), true)?, OutputLock::take(&path, template)?);
+    Ok((path, output, lock))
 }
 
 /// A file's name with its placeholders replaced. Braces in a folder that exists are part of its name.
@@ -65,9 +65,9 @@ fn replace_placeholders(path: &Path) -> Result<PathBuf> {
 
 /// Keeps other recorders from a file for as long as it lives. The lock is on a hidden file beside it, as the
 /// recording itself is replaced.
-pub struct Claim(Option<(File, PathBuf)>);
+pub struct OutputLock(Option<(File, PathBuf)>);
 
-impl Claim {
+impl OutputLock {
     /// `template` is what `path` was expanded from.
     fn take(path: &Path, template: &Path) -> Result<Self> {
         let is_file = path != Path::new("-") && !fs::metadata(path).is_ok_and(|it| !it.is_file());
@@ -96,7 +96,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for OutputLock {
     fn drop(&mut self) {
         self.0.as_ref().inspect(|(_, lock)| _ = fs::remove_file(lock));
     }

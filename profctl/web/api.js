@@ -5,7 +5,7 @@
 /** Between the values of a parameter that is repeated. */
 export const AND = "\0";
 /** A little longer than profctl waits for the daemon. */
-const PATIENCE_SECONDS = 190;
+const TIMEOUT_SECONDS = 190;
 const MAX_KEPT = 8;
 
 /** An exported page has its answers in it, by command and then by what tells them apart. */
@@ -37,16 +37,16 @@ export function savedVariants(command) {
 
 /** @param {string} url @param {AbortSignal} [signal] */
 async function request(url, signal) {
-  const patience = new AbortController();
-  const timer = setTimeout(() => patience.abort(), PATIENCE_SECONDS * 1000);
+  const timeout = new AbortController();
+  const timer = setTimeout(() => timeout.abort(), TIMEOUT_SECONDS * 1000);
   try {
     const response = await fetch(url, {
-      signal: AbortSignal.any([patience.signal, ...(signal ? [signal] : [])]),
+      signal: AbortSignal.any([timeout.signal, ...(signal ? [signal] : [])]),
     });
     return { response, answer: await response.json() };
   } catch {
-    throw patience.signal.aborted
-      ? new QueryError("timeout", `No answer came in ${PATIENCE_SECONDS} s. Try a shorter range.`)
+    throw timeout.signal.aborted
+      ? new QueryError("timeout", `No answer came in ${TIMEOUT_SECONDS} s. Try a shorter range.`)
       : new QueryError("gone", "profctl ui does not answer. Start it again, and open its new URL.");
   } finally {
     clearTimeout(timer);

@@ -1,6 +1,6 @@
 //! The memory that the recorder shares with all processes of its command: a header, and then slots for messages.
 //!
-//! Any of them may be killed or stopped at any instruction, so there is no lock. A thread claims a slot by writing its
+//! Any of them may be killed or stopped at any instruction, so there is no lock. A thread takes a slot by writing its
 //! number into the slot's state, and the recorder frees the slots of threads that have ended.
 
 use core::{
@@ -9,7 +9,7 @@ use core::{
 };
 
 use bytemuck::{Pod, Zeroable};
-use profiler_common::{StackHint, interpreter::Binding, walker::Walker};
+use profiler_common::{StackHint, interpreter::Binding, walk_program::WalkProgram};
 
 use crate::message::Message;
 
@@ -17,7 +17,7 @@ pub const MAX_SLOTS: usize = 4096;
 pub const MAX_CODE_BYTES: usize = 32 << 10;
 /// So that a slot has room for the longest record of a runtime, and is a whole number of pages.
 pub const PARTS_BYTES: usize = (20 << 10) - size_of::<Message>() - 8;
-pub const MAX_WALKERS: usize = 8;
+pub const MAX_WALK_PROGRAMS: usize = 8;
 pub const MAX_IMAGES: usize = 1024;
 pub const MAX_HINTS: usize = 1024;
 pub const SURPRISE_WORDS: usize = 1024;
@@ -63,7 +63,7 @@ impl<T: Pod> Shared<T> {
     }
 }
 
-/// The low byte of a slot's state. The rest is the thread that has claimed it, and 0 is a free slot.
+/// The low byte of a slot's state. The rest is the thread that has taken it, and 0 is a free slot.
 pub mod phase {
     pub const MASK: u32 = 0xff;
     /// Also the phase of a message's further slots.
@@ -131,7 +131,7 @@ pub struct Pool {
     /// One more than the heartbeat at which an agent last gave up waiting.
     pub stalled_at: AtomicU32,
     pub is_closed: AtomicU32,
-    /// No slot from here on has ever been claimed.
+    /// No slot from here on has ever been taken.
     pub used_slots: AtomicU32,
     /// Periods for which there was no free slot.
     pub lost: AtomicU64,
@@ -144,7 +144,7 @@ pub struct Pool {
     pub surprises: [AtomicU64; SURPRISE_WORDS],
     pub takeovers: [Shared<Takeover>; MAX_IMAGES],
     pub hints: [Shared<ThreadHint>; MAX_HINTS],
-    pub walkers: [Shared<Walker>; MAX_WALKERS],
+    pub walk_programs: [Shared<WalkProgram>; MAX_WALK_PROGRAMS],
 }
 
 #[repr(C)]

@@ -1,12 +1,12 @@
-//! Runs an interpreter's walker on a thread that stands still: in the agent's signal handler, or asleep.
+//! Runs an interpreter's walk program on a thread that stands still: in the agent's signal handler, or asleep.
 
 use profiler_common::{
     interpreter::{Binding, FLAGS_SHIFT},
     sample_flag,
-    walker::{Host, MAX_MEASURED, MAX_STEPS, Machine, TAIL_WORDS, Walker, input},
+    walk_program::{Host, MAX_MEASURED, MAX_STEPS, Machine, TAIL_WORDS, WalkProgram, input},
 };
 
-/// What a walker is told of its thread.
+/// What a walk program is told of its thread.
 pub struct Inputs<'a> {
     pub thread_pointer: u64,
     pub stack_end: u64,
@@ -21,7 +21,7 @@ pub struct Inputs<'a> {
 #[inline(always)]
 pub fn walk(
     machine: &mut Machine,
-    walker: &Walker,
+    walk_program: &WalkProgram,
     inputs: Inputs<'_>,
     host: &mut impl Host,
 ) -> u32 {
@@ -36,7 +36,7 @@ pub fn walk(
     set(input::MEMO, &[*inputs.memo]);
     set(input::ADDRESSES, &inputs.binding.addresses);
     set(input::USER, inputs.registers);
-    (0..MAX_STEPS).all(|_| machine.step(walker, host));
+    (0..MAX_STEPS).all(|_| machine.step(walk_program, host));
     *inputs.memo = machine.registers[usize::from(input::MEMO)];
     let cut = if machine.is_cut() { sample_flag::INTERPRETER_CUT } else { 0 };
     sample_flag::HAS_INTERPRETER | inputs.binding.interpreter << FLAGS_SHIFT | cut

@@ -1,4 +1,4 @@
-//! The frames of interpreters. The daemon says how to read them, with a [`Walker`](crate::walker::Walker),
+//! The frames of interpreters. The daemon says how to read them, with a [`WalkProgram`](crate::walk_program::WalkProgram),
 //! and the kernel does so with each sample.
 
 use bytemuck::{Pod, Zeroable};
@@ -9,8 +9,8 @@ pub const MAX_FRAMES: u64 = 1024;
 /// The most bytes that are sent of a name or a line table.
 pub const MAX_PART: u64 = 16 << 10;
 pub const MAX_PARTS: usize = 8;
-/// How many different walkers the kernel holds.
-pub const MAX_WALKERS: u32 = 32;
+/// How many different walk programs the kernel holds.
+pub const MAX_WALK_PROGRAMS: u32 = 32;
 pub const ADDRESSES: usize = 4;
 /// Where [`Binding::interpreter`] is in [`Sample::flags`](crate::Sample::flags).
 pub const FLAGS_SHIFT: u32 = 8;
@@ -19,9 +19,9 @@ pub const FLAGS_SHIFT: u32 = 8;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Binding {
-    /// What the walker starts from, as distances from the start of the program's code.
+    /// What the walk program starts from, as distances from the start of the program's code.
     pub addresses: [u64; ADDRESSES],
-    /// The walker's, as its slot may have been given to another.
+    /// The walk program's, as its slot may have been given to another.
     pub id: u64,
     pub slot: u32,
     /// The daemon's number for the language, which comes back with samples and code.

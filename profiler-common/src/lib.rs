@@ -8,7 +8,7 @@ pub mod aarch64;
 pub mod event;
 pub mod interpreter;
 pub mod v8;
-pub mod walker;
+pub mod walk_program;
 pub mod x86_64;
 
 #[cfg(any(target_arch = "aarch64", bpf_target_arch = "aarch64"))]

@@ -18,24 +18,24 @@ use profiler_sys::proc;
 
 /// The shipped unit's `MemoryMax`, for a daemon whose cgroup has no limit.
 const DEFAULT_MAX: usize = 1 << 30;
-/// Work that claims less than this in all is never refused, so that small questions are answered beside large ones.
+/// Work that reserves less than this in all is never refused, so that small questions are answered beside large ones.
 const ALWAYS_GRANTED: usize = 16 << 20;
-/// Memory is measured again after claims of this much.
+/// Memory is measured again after reservations of this much.
 const MEASURING_STEP: usize = 1 << 20;
 
 /// How long work that was refused waits for other work to end.
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
-/// The sum of each thread's latest claim, which may not be resident yet.
+/// The sum of each thread's latest reservation, which may not be resident yet.
 static PROMISED: AtomicUsize = AtomicUsize::new(0);
-/// How many threads have claimed more than is always granted.
+/// How many threads have reserved more than is always granted.
 static LARGE: AtomicUsize = AtomicUsize::new(0);
 /// Second tries take turns, or two that were refused for each other would be so again.
 static SECOND_TRY: Mutex<()> = Mutex::new(());
 /// How many wait for theirs.
 static WAITING: AtomicUsize = AtomicUsize::new(0);
 
-/// Runs work that [claims](profiler_profile::memory::claim) its memory. If it fails for lack of what other work has, it
+/// Runs work that [reserves](profiler_profile::memory::reserve) its memory. If it fails for lack of what other work has, it
 /// runs once more when that has ended.
 pub fn bounded<T, E>(mut work: impl FnMut() -> Result<T, E>) -> Result<T, E> {
     let (result, was_crowded_out) = try_once(&mut work);
@@ -81,7 +81,7 @@ fn resident() -> usize {
 
 #[derive(Default)]
 struct Account {
-    claimed: usize,
+    reserved: usize,
     unmeasured: usize,
     /// Its part of [`PROMISED`].
     promised: usize,
@@ -92,9 +92,9 @@ struct Account {
 
 impl Account {
     fn grant(&mut self, bytes: usize) -> bool {
-        self.claimed = self.claimed.saturating_add(bytes);
+        self.reserved = self.reserved.saturating_add(bytes);
         self.unmeasured = self.unmeasured.saturating_add(bytes);
-        if self.claimed < ALWAYS_GRANTED || self.unmeasured < MEASURING_STEP {
+        if self.reserved < ALWAYS_GRANTED || self.unmeasured < MEASURING_STEP {
             return true;
         }
         let ceiling = *self.ceiling.get_or_insert_with(|| {
@@ -132,32 +132,32 @@ impl Drop for Account {
 mod tests {
     use std::sync::mpsc;
 
-    use profiler_profile::memory::claim;
+    use profiler_profile::memory::reserve;
 
     use super::*;
 
     #[test]
     fn work_that_fits_alone_is_not_refused_for_other_work() {
         let most = (ceiling() - resident()) / 3 * 2;
-        let ((has_claimed, claimed), (may_end, ending)) = (mpsc::channel(), mpsc::channel());
+        let ((has_reserved, reserved), (may_end, ending)) = (mpsc::channel(), mpsc::channel());
         let other = thread::spawn(move || {
             bounded(|| {
-                claim(most)?;
-                has_claimed.send(()).unwrap();
+                reserve(most)?;
+                has_reserved.send(()).unwrap();
                 ending.recv().unwrap();
-                claim(0)
+                reserve(0)
             })
         });
-        claimed.recv().unwrap();
-        assert!(bounded(|| claim(ALWAYS_GRANTED / 2)).is_ok());
+        reserved.recv().unwrap();
+        assert!(bounded(|| reserve(ALWAYS_GRANTED / 2)).is_ok());
         let mut refusals = 0;
         let result = bounded(|| {
-            claim(most).inspect_err(|_| {
+            reserve(most).inspect_err(|_| {
                 refusals += 1;
                 may_end.send(()).unwrap();
             })
         });
         assert!(result.is_ok() && refusals == 1 && other.join().unwrap().is_ok());
-        assert!(bounded(|| claim(ceiling())).is_err());
+        assert!(bounded(|| reserve(ceiling())).is_err());
     }
 }

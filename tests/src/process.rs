@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal};
 use serde_json::Value;
 
 /// Only a hang takes this long, even on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub trait Run {
     /// The exit code, standard output and standard error.
@@ -112,7 +112,7 @@ pub fn children_cpu_seconds() -> f64 {
 pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
     let began = Instant::now();
     while !is_so() {
-        assert!(began.elapsed() < PATIENCE, "it never came to be that {what}");
+        assert!(began.elapsed() < TIMEOUT, "it never came to be that {what}");
         std::thread::sleep(Duration::from_millis(25));
     }
 }

@@ -41,7 +41,7 @@ pub fn connection() -> http1::Builder {
 pub async fn serve_tcp<S>(
     listener: TcpListener,
     max_connections: usize,
-    patience: Duration,
+    timeout: Duration,
     service: S,
 ) where
     S: Service<Request<Incoming>, Response = Answer, Error = Infallible> + Clone + Send + 'static,
@@ -58,7 +58,7 @@ pub async fn serve_tcp<S>(
         let connection =
             connection().half_close(false).serve_connection(TokioIo::new(stream), service.clone());
         tokio::spawn(async move {
-            _ = tokio::time::timeout(patience, connection).await;
+            _ = tokio::time::timeout(timeout, connection).await;
             drop(slot);
         });
     }

@@ -26,7 +26,7 @@ use crate::{PrivateCopy, holders::Holder};
 const PROGRAM_NAME: &str = "profiler-copy";
 /// For all copies together. They are in memory for as long as a process maps them.
 const MAX_BYTES: u64 = 256 << 20;
-const PATIENCE: Duration = Duration::from_secs(8);
+const COPY_TIMEOUT: Duration = Duration::from_secs(8);
 const TOO_LARGE: i32 = 2;
 
 static BYTES: AtomicU64 = AtomicU64::new(0);
@@ -60,7 +60,7 @@ pub(crate) fn copy(
         .spawn()?;
     let began = Instant::now();
     // Once the program has ended, the child must not keep its mount busy.
-    let is_wanted = || began.elapsed() < PATIENCE && holder.is_there();
+    let is_wanted = || began.elapsed() < COPY_TIMEOUT && holder.is_there();
     while child.try_wait()?.is_none() && is_wanted() {
         std::thread::sleep(Duration::from_millis(1));
     }

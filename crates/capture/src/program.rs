@@ -16,8 +16,8 @@ use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
 use profiler_common::{
     Offsets, Sample, SeenProcess, Settings, StackHint, counter,
     event::Control,
-    interpreter::{Binding, MAX_WALKERS},
-    walker::Walker,
+    interpreter::{Binding, MAX_WALK_PROGRAMS},
+    walk_program::WalkProgram,
 };
 use profiler_settings::{Event, EventSet, Trigger};
 use profiler_sys::{SECOND, bpf::RawMap};
@@ -64,9 +64,9 @@ pub struct Program {
     seen: Array<MapData, SeenBytes>,
 
     /// The IDs of those in the kernel, by slot, and how many have been put there.
-    walkers: ([u64; MAX_WALKERS as usize], u32),
+    walk_programs: ([u64; MAX_WALK_PROGRAMS as usize], u32),
     /// What the kernel has been told, for the threads that it does not sample.
-    bindings: FxHashMap<u64, (Binding, Arc<Walker>)>,
+    bindings: FxHashMap<u64, (Binding, Arc<WalkProgram>)>,
     offsets: Offsets,
     hooks: Hooks,
     control: Control,
@@ -144,7 +144,7 @@ impl Program {
             counters,
             seen,
 
-            walkers: Default::default(),
+            walk_programs: Default::default(),
             bindings: FxHashMap::default(),
             offsets,
             hooks: Hooks::default(),
@@ -192,24 +192,30 @@ impl Program {
         Ok(RawMap::new(map.fd().as_fd())?.update(key, value)?)
     }
 
-    /// A process whose walker loses its slot to another has samples without frames, and is bound again.
-    pub fn bind(&mut self, key: u64, binding: Binding, walker: &Arc<Walker>) -> Result<()> {
-        let (ids, count) = self.walkers;
-        let held = ids.iter().position(|id| *id == walker.id);
-        let slot = held.map_or(count % MAX_WALKERS, |slot| slot as u32);
+    /// A process whose walk program loses its slot to another has samples without frames, and is bound again.
+    pub fn bind(
+        &mut self,
+        key: u64,
+        binding: Binding,
+        walk_program: &Arc<WalkProgram>,
+    ) -> Result<()> {
+        let (ids, count) = self.walk_programs;
+        let held = ids.iter().position(|id| *id == walk_program.id);
+        let slot = held.map_or(count % MAX_WALK_PROGRAMS, |slot| slot as u32);
         if held.is_none() {
-            self.update("WALKERS", &slot.to_ne_bytes(), bytemuck::bytes_of(&**walker))?;
-            (self.walkers.0[slot as usize], self.walkers.1) = (walker.id, count.wrapping_add(1));
+            self.update("WALK_PROGRAMS", &slot.to_ne_bytes(), bytemuck::bytes_of(&**walk_program))?;
+            (self.walk_programs.0[slot as usize], self.walk_programs.1) =
+                (walk_program.id, count.wrapping_add(1));
         }
-        let binding = Binding { id: walker.id, slot, ..binding };
+        let binding = Binding { id: walk_program.id, slot, ..binding };
         if self.bindings.len() >= MAX_BINDINGS {
             self.bindings.clear();
         }
-        self.bindings.insert(key, (binding, walker.clone()));
+        self.bindings.insert(key, (binding, walk_program.clone()));
         self.update("INTERPRETERS", &key.to_ne_bytes(), bytemuck::bytes_of(&binding))
     }
 
-    pub fn interpreter_of(&self, sample: &Sample) -> Option<(Binding, Arc<Walker>)> {
+    pub fn interpreter_of(&self, sample: &Sample) -> Option<(Binding, Arc<WalkProgram>)> {
         self.bindings.get(&sample.image).or_else(|| self.bindings.get(&sample.program)).cloned()
     }
 

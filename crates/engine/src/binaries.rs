@@ -14,7 +14,7 @@ use profiler_settings::Symbols;
 use profiler_symbolize::Symbolizer;
 use profiler_sys::bytes::hex;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const CODE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Binaries {
     folders: Vec<PathBuf>,
@@ -136,7 +136,7 @@ impl Binaries {
             info,
             Some(file),
             addresses,
-            Instant::now() + PATIENCE,
+            Instant::now() + CODE_TIMEOUT,
         );
         found.iter_mut().for_each(|code| code.address = code.address.wrapping_add(bias));
         Ok(found)

@@ -159,9 +159,9 @@ impl Handle {
     }
 
     /// Has what the sampler has handed on written, without hurrying it. Returns whether all of it has its names.
-    pub fn flush_within(&self, patience: Duration) -> bool {
+    pub fn flush_within(&self, timeout: Duration) -> bool {
         self.symbolizer.stay_warm();
-        self.store.sync_within(patience)
+        self.store.sync_within(timeout)
     }
 
     /// History as it is now.

@@ -24,7 +24,7 @@ const MAX_PIECES: usize = 4096;
 const THREAD_BYTES: usize = 2048;
 const SAMPLE_BYTES: usize = 64;
 const FRAME_BYTES: usize = 256;
-/// A thread's hash tables double at once, which takes about this much for each of its frames. It is claimed now and then.
+/// A thread's hash tables double at once, which takes about this much for each of its frames. It is reserved now and then.
 const DOUBLING_BYTES: usize = 128;
 const DOUBLING_STEP: usize = 4096;
 const DEFAULT_INTERVAL_NANOS: u64 = 1_000_000;
@@ -66,7 +66,7 @@ struct Writer<'a> {
 }
 
 pub fn write_to(named: &NamedProfile, out: &mut dyn Write) -> io::Result<()> {
-    memory::claim(named.symbols.bytes_as_rows() + named.profile.part.bytes())?;
+    memory::reserve(named.symbols.bytes_as_rows() + named.profile.part.bytes())?;
     let (profile, mut writer) = (&named.profile, Writer::new(named));
     let mut processes: BTreeMap<Process<'_>, BTreeMap<Option<u32>, Vec<&Sample>>> = BTreeMap::new();
     for sample in &profile.part.samples {
@@ -82,7 +82,7 @@ pub fn write_to(named: &NamedProfile, out: &mut dyn Write) -> io::Result<()> {
     for (process, threads) in processes {
         let handle = writer.out.add_process(&process.title(), process.pid, zero);
         for (tid, mut samples) in threads {
-            memory::claim(THREAD_BYTES + SAMPLE_BYTES * samples.len())?;
+            memory::reserve(THREAD_BYTES + SAMPLE_BYTES * samples.len())?;
             let tid = tid.unwrap_or(process.pid);
             let thread = writer.out.add_thread(handle, tid, zero, tid == process.pid);
             let name = profile.labels(samples[0].labels).get(key::THREAD);
@@ -209,7 +209,7 @@ impl<'a> Writer<'a> {
             *frames += 1;
             let doubling =
                 if frames.is_multiple_of(DOUBLING_STEP) { *frames * DOUBLING_BYTES } else { 0 };
-            memory::claim(FRAME_BYTES + 2 * symbols.of(frame).name.len() + doubling).ok()?;
+            memory::reserve(FRAME_BYTES + 2 * symbols.of(frame).name.len() + doubling).ok()?;
             let category = match symbols.of(frame).kind {
                 FrameKind::Kernel => kernel,
                 _ if frame.inlined => inlined,

@@ -77,7 +77,7 @@ pub fn write_to(named: &NamedProfile, out: &mut dyn Write) -> io::Result<bool> {
         below[parent] = below[parent].saturating_add(count);
         if let Some(callee) = outermost(node.location.index()).filter(|_| parent != 0 && count > 0)
         {
-            memory::claim(ENTRY_BYTES)?;
+            memory::reserve(ENTRY_BYTES)?;
             let sum = calls[profile.part.stacks[parent].location.index()]
                 .entry(&callee.name)
                 .or_default();
@@ -101,7 +101,7 @@ pub fn write_to(named: &NamedProfile, out: &mut dyn Write) -> io::Result<bool> {
         else {
             continue;
         };
-        memory::claim(ENTRY_BYTES * location.lines.len())?;
+        memory::reserve(ENTRY_BYTES * location.lines.len())?;
         let body = location.lines.windows(2).rev().fold(
             functions.entry(&function.name).or_default(),
             |body, pair| {

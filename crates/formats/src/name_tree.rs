@@ -26,7 +26,7 @@ impl NameTree {
     /// Returns the node and the width of each sample.
     pub fn add(&mut self, named: &NamedProfile) -> Result<Vec<(usize, i64)>, ReadError> {
         let NamedProfile { profile, symbols } = named;
-        memory::claim(symbols.bytes_as_rows() + 16 * profile.part.size())?;
+        memory::reserve(symbols.bytes_as_rows() + 16 * profile.part.size())?;
         let mut intern = |name: &str| {
             LocationId(self.names.insert_full(printable(name).replace(';', ":")).0 as u32)
         };
@@ -34,13 +34,13 @@ impl NameTree {
             (intern(NO_STACK), Vec::from_iter(symbols.all.iter().map(|it| intern(&it.name))));
         let of_stack = profile.part.fold_stacks(StackId::EMPTY, |parent, at| {
             let frames = symbols.frames(at);
-            if memory::claim(NODE_BYTES * frames.len()).is_err() {
+            if memory::reserve(NODE_BYTES * frames.len()).is_err() {
                 return parent;
             }
             frames.iter().fold(parent, |node, it| self.nodes.child(node, names[it.symbol as usize]))
         });
         // The caller's own values for each node come on top.
-        memory::claim(NODE_BYTES / 2 * self.len())?;
+        memory::reserve(NODE_BYTES / 2 * self.len())?;
         let samples = profile.part.samples.iter().map(|sample| {
             let node = match of_stack[sample.stack.index()] {
                 StackId::EMPTY => self.nodes.child(StackId::EMPTY, no_stack),

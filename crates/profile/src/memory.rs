@@ -1,6 +1,6 @@
 //! Lets the caller of a query bound its memory.
 //!
-//! Work that grows with its input [claims](claim) the memory first. Once a claim is refused, all later ones are too.
+//! Work that grows with its input [reserves](reserve) the memory first. Once a reservation is refused, all later ones are too.
 //! So code that cannot fail may just stop early, provided that its result passes a [`check`] before it is used.
 
 use std::cell::RefCell;
@@ -16,7 +16,7 @@ thread_local! {
     static GUARD: RefCell<Option<Guard>> = const { RefCell::new(None) };
 }
 
-/// While `work` runs, `grants` decides on this thread's claims. Elsewhere every claim is granted.
+/// While `work` runs, `grants` decides on this thread's reservations. Elsewhere every reservation is granted.
 pub fn guarded<T>(grants: impl FnMut(usize) -> bool + 'static, work: impl FnOnce() -> T) -> T {
     struct Restore(Option<Guard>);
     impl Drop for Restore {
@@ -30,7 +30,7 @@ pub fn guarded<T>(grants: impl FnMut(usize) -> bool + 'static, work: impl FnOnce
 }
 
 /// Asks whether about so many more bytes may be allocated.
-pub fn claim(bytes: usize) -> Result<(), ReadError> {
+pub fn reserve(bytes: usize) -> Result<(), ReadError> {
     GUARD.with_borrow_mut(|guard| {
         let Some(guard) = guard else { return Ok(()) };
         guard.has_refused = guard.has_refused || !(guard.grants)(bytes);
@@ -38,7 +38,7 @@ pub fn claim(bytes: usize) -> Result<(), ReadError> {
     })
 }
 
-/// Fails if a claim has been refused.
+/// Fails if a reservation has been refused.
 pub fn check() -> Result<(), ReadError> {
-    claim(0)
+    reserve(0)
 }

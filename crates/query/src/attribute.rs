@@ -46,7 +46,7 @@ impl<K: Hash + Eq> Attribution<K> {
         let (mut groups, mut starts, mut found) = (Vec::new(), vec![0], Vec::new());
         for location in 0..dictionary.locations().len() {
             groups_of(LocationId(location as u32), &mut found);
-            if memory::claim(found.len() * (size_of::<K>() + 2 * size_of::<Cost>())).is_err() {
+            if memory::reserve(found.len() * (size_of::<K>() + 2 * size_of::<Cost>())).is_err() {
                 found.clear();
             }
             groups.extend(found.drain(..).map(|key| keys.insert_full(key).0 as u32));

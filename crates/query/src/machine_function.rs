@@ -38,9 +38,9 @@ impl SourceRange<'_> {
 }
 
 impl<'a> MachineFunction<'a> {
-    /// [Claims](memory::claim) the memory for its instructions, and for what is then learned of each.
+    /// [Reserves](memory::reserve) the memory for its instructions, and for what is then learned of each.
     pub fn has_room(code: &FunctionCode) -> bool {
-        memory::claim(100 * code.bytes.len()).is_ok()
+        memory::reserve(100 * code.bytes.len()).is_ok()
     }
 
     pub fn of(code: &'a FunctionCode) -> Self {

@@ -40,7 +40,7 @@ impl Merger {
     }
 
     pub fn add(&mut self, part: &Part) {
-        if memory::claim(part.working_bytes()).is_err() {
+        if memory::reserve(part.working_bytes()).is_err() {
             return;
         }
         self.add_above(part, 1, true, self.step_factor);
@@ -121,7 +121,7 @@ impl Merger {
 
     fn take(&mut self) -> Part {
         // The samples are copied, and the stacks are then weighed or folded.
-        if memory::claim(size_of::<Sample>() * self.sums.len() + 16 * self.stacks.nodes.len())
+        if memory::reserve(size_of::<Sample>() * self.sums.len() + 16 * self.stacks.nodes.len())
             .is_err()
         {
             (self.sums, self.stacks) = Default::default();

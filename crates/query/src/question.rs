@@ -65,7 +65,7 @@ impl Reply {
     }
 
     /// For an answer that missing names and frames do not touch, or that tells of them itself.
-    fn beyond_doubt(self) -> Self {
+    fn without_quality_warning(self) -> Self {
         Self { doubtful_percent: None, ..self }
     }
 
@@ -240,7 +240,7 @@ impl Question {
                 (answer.summary.clone(), Body::json(answer))
             }
         };
-        Ok(Reply::file("application/json", summary, body).beyond_doubt())
+        Ok(Reply::file("application/json", summary, body).without_quality_warning())
     }
 
     /// Only `diff` uses a base. `code` is asked for the functions that the samples come with no code of.
@@ -265,7 +265,7 @@ impl Question {
                         reply.showing(&answer.rows, |row| row.file.is_none() && row.is_in_binary())
                     }
                     _ if options.by.is_of_code() => reply.showing(&answer.rows, Row::lacks_name),
-                    _ => reply.beyond_doubt(),
+                    _ => reply.without_quality_warning(),
                 })
             }
             Self::Tree(options) => {
@@ -281,17 +281,17 @@ impl Question {
             Self::Labels(_) => {
                 // It borrows from the view, and is small.
                 let answer = serde_json::json!(labels::labels(&view));
-                Reply::json(&view, answer).map(Reply::beyond_doubt)
+                Reply::json(&view, answer).map(Reply::without_quality_warning)
             }
             Self::Callers(options) => {
-                memory::claim(view.symbols.bytes_as_rows())?;
+                memory::reserve(view.symbols.bytes_as_rows())?;
                 let answer = Rc::new(callers::callers(&view, options)?);
                 let rows = answer.callers.iter().chain(&answer.callees).map(|call| &call.row);
                 Ok(Reply::json(&view, answer.clone())?.showing(rows, Row::lacks_name))
             }
             Self::Annotate(options) => {
                 let answer = annotate::annotate(&mut view, options, code)?;
-                Reply::json(&view, answer).map(Reply::beyond_doubt)
+                Reply::json(&view, answer).map(Reply::without_quality_warning)
             }
             Self::Regions(options) => {
                 let answer = Rc::new(regions::regions(&view, options));
@@ -312,13 +312,13 @@ impl Question {
                     &preparation,
                     &options.query,
                 );
-                Reply::json(&view, answer).map(Reply::beyond_doubt)
+                Reply::json(&view, answer).map(Reply::without_quality_warning)
             }
             Self::Roofline(options) => {
                 let preparation = prepare(&mut view, code);
                 let answer = Rc::new(roofline::roofline(&view, &preparation, &options.query)?);
                 view.summary = answer.loops.summary.clone();
-                let reply = Reply::json(&view, answer.clone())?.beyond_doubt();
+                let reply = Reply::json(&view, answer.clone())?.without_quality_warning();
                 Ok(match options.format {
                     roofline::Format::Table => reply,
                     roofline::Format::Svg => Reply {
@@ -331,18 +331,18 @@ impl Question {
             Self::Offload(options) => {
                 let preparation = prepare(&mut view, code);
                 Reply::json(&view, offload::offload(&view, &preparation, options)?)
-                    .map(Reply::beyond_doubt)
+                    .map(Reply::without_quality_warning)
             }
             Self::Timeline(options) => {
                 let is_one_step = view.meta.first_step.is_none();
                 view.summary.warnings.extend(is_one_step.then(|| {
                     "the samples of this file have no times, so all are in one step".into()
                 }));
-                Reply::json(&view, timeline::timeline(&view, options)).map(Reply::beyond_doubt)
+                Reply::json(&view, timeline::timeline(&view, options))
+                    .map(Reply::without_quality_warning)
             }
-            Self::Doctor(options) => {
-                Reply::json(&view, doctor::doctor(&view, options)).map(Reply::beyond_doubt)
-            }
+            Self::Doctor(options) => Reply::json(&view, doctor::doctor(&view, options))
+                .map(Reply::without_quality_warning),
             Self::Export(options) => {
                 let (profile, summary) = view.into_profile(MAX_EXPORTED)?;
                 Ok(Reply::file(
@@ -377,7 +377,7 @@ fn compare(
     let own = view.summary.warnings.clone();
     let of_base = base.summary.warnings.iter().filter(|it| !own.contains(it));
     view.summary.warnings.extend(of_base.map(|warning| format!("in the base, {warning}")));
-    memory::claim(view.symbols.bytes_as_rows() + base.symbols.bytes_as_rows())?;
+    memory::reserve(view.symbols.bytes_as_rows() + base.symbols.bytes_as_rows())?;
     let answer = diff::diff(&view, &base, options)?;
     base.check()?;
     view.summary = answer.summary.clone();

@@ -100,15 +100,15 @@ impl Spread {
 
 /// Like [`Row::has_room`] for the rows of other types, of which there are seldom many.
 pub(crate) fn has_room<R: Serialize>(row: &R) -> bool {
-    memory::claim(size_of::<R>() + serde_json::to_vec(row).map_or(0, |json| json.len())).is_ok()
+    memory::reserve(size_of::<R>() + serde_json::to_vec(row).map_or(0, |json| json.len())).is_ok()
 }
 
 impl Row {
-    /// [Claims](memory::claim) the memory for it in an answer.
+    /// [Reserves](memory::reserve) the memory for it in an answer.
     pub(crate) fn has_room(&self) -> bool {
         let texts =
             [Some(&self.name), Some(&self.module), self.function.as_ref(), self.file.as_ref()];
-        memory::claim(
+        memory::reserve(
             size_of::<Self>() + texts.into_iter().flatten().map(String::len).sum::<usize>(),
         )
         .is_ok()

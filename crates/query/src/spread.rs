@@ -79,7 +79,7 @@ pub(crate) fn of_functions(view: &View<'_>, over: Members) -> Result<Vec<Spread>
                     counted += 1;
                 }
             }
-            if memory::claim(counted * 2 * size_of::<(usize, i64)>()).is_err() {
+            if memory::reserve(counted * 2 * size_of::<(usize, i64)>()).is_err() {
                 return;
             }
         }

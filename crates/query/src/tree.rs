@@ -164,7 +164,7 @@ fn add_calls(
     stacks.sort_unstable();
     for stack in &stacks {
         let node = &part.stacks[*stack];
-        if memory::claim(CALL_BYTES * view.calls_at(node.location).len()).is_err() {
+        if memory::reserve(CALL_BYTES * view.calls_at(node.location).len()).is_err() {
             break;
         }
         let mut index = of_stack[node.parent.index()];
@@ -218,7 +218,7 @@ pub(super) fn visit(
 ) -> usize {
     let calls = calls(view, groups);
     // Each call has a list of children, and may be a candidate.
-    if memory::claim(2 * CALL_BYTES * calls.len()).is_err() {
+    if memory::reserve(2 * CALL_BYTES * calls.len()).is_err() {
         return 0;
     }
     let mut children = vec![Vec::new(); calls.len()];
@@ -288,7 +288,7 @@ pub(super) fn visit(
         shown.entry(candidates[index].parent).or_default().push(index);
         let members = next_level(&std::mem::take(&mut candidates[index].members));
         merged_calls += if options.bottom_up { members.len() } else { 0 };
-        if memory::claim(CALL_BYTES * members.len()).is_err() {
+        if memory::reserve(CALL_BYTES * members.len()).is_err() {
             break;
         }
         for child in group(members, Some(index), candidates[index].depth + 1) {

@@ -225,10 +225,10 @@ impl<'a> View<'a> {
 
     /// A result that comes of it holds only if [`Self::check`] then passes.
     pub(crate) fn for_each_part(&self, mut visit: impl FnMut(&Part)) {
-        // A fold may rely on a first part, for which the reading has claimed memory.
+        // A fold may rely on a first part, for which the reading has reserved memory.
         let mut is_first = true;
         let mut visit = |part: &Part| {
-            if std::mem::take(&mut is_first) || memory::claim(part.working_bytes()).is_ok() {
+            if std::mem::take(&mut is_first) || memory::reserve(part.working_bytes()).is_ok() {
                 visit(part);
             }
         };
@@ -320,7 +320,7 @@ impl<'a> View<'a> {
         }
         let mut notes = Vec::new();
         for (module, addresses) in by_module {
-            if memory::claim(MAX_CODE_BYTES).is_err() {
+            if memory::reserve(MAX_CODE_BYTES).is_err() {
                 break;
             }
             match source(self.dictionary.module(module), &addresses) {

@@ -305,7 +305,7 @@ fn too_many_inlined_functions_are_refused() {
     assert!(error.contains("more than 1024 inlined"), "{error}");
 }
 
-/// Whichever claim is the first to be refused.
+/// Whichever reservation is the first to be refused.
 #[test]
 fn a_lack_of_memory_gives_a_refusal_and_never_a_wrong_answer() {
     let profile = profiler_formats::read(include_bytes!("data/format-1.pack"), None).unwrap();
@@ -333,9 +333,9 @@ fn a_lack_of_memory_gives_a_refusal_and_never_a_wrong_answer() {
         };
         let is_refused =
             |result: &_| matches!(result, Err(QueryError::Read(ReadError::OutOfMemory)));
-        let (claims, result) =
+        let (reservations, result) =
             (0..).map(with_claims).enumerate().find(|(_, it)| !is_refused(it)).unwrap();
-        assert!(claims > 0 && result.unwrap() == answer().unwrap(), "{command} {value}");
+        assert!(reservations > 0 && result.unwrap() == answer().unwrap(), "{command} {value}");
     }
 }
 

@@ -10,7 +10,7 @@ use profiler_settings::EventSet;
 use profiler_unwind::{Cursor, Step};
 
 use crate::{
-    Context, Encounter, Instance, Now, Output, Runtime, Stack, StackFrame, Survey, Urgency,
+    Context, Detection, Instance, Now, Output, Runtime, Stack, StackFrame, Survey, Urgency,
 };
 
 /// Further processes keep their native frames.
@@ -63,7 +63,7 @@ impl Runtimes {
         let may_attach = is_sample && (has_room || known.is_some());
         let runtimes = if may_attach { &mut self.runtimes[..] } else { &mut [] };
         let mut visit = Visit { runtimes, instances: known.unwrap_or(&mut new), context };
-        visit.attach(&Encounter::default());
+        visit.attach(&Detection::default());
         let result = work(&mut visit);
         if !new.all.is_empty() {
             self.processes.insert(key, new);
@@ -138,11 +138,11 @@ pub struct Visit<'a, 'sample> {
 }
 
 impl Visit<'_, '_> {
-    fn attach(&mut self, encounter: &Encounter<'_>) {
+    fn attach(&mut self, detection: &Detection<'_>) {
         let count = self.runtimes.len();
         for (index, runtime) in self.runtimes.iter_mut().enumerate() {
             if self.instances.all.get(index).is_none_or(Option::is_none)
-                && let Some(instance) = runtime.attach(encounter, &mut self.context)
+                && let Some(instance) = runtime.attach(detection, &mut self.context)
             {
                 self.instances.all.resize_with(count, || None);
                 self.instances.all[index] = Some(instance);
@@ -165,7 +165,7 @@ impl Visit<'_, '_> {
             self.instances.has_searched = true;
             self.attach_among(usize::MAX);
         }
-        self.attach(&frame.encounter());
+        self.attach(&frame.detection());
         // One may know where the frame leads, and a later one its name.
         let mut step = None;
         for instance in self.instances.iter_mut() {
@@ -190,7 +190,7 @@ impl Visit<'_, '_> {
         for file in self.context.space.files().take(files) {
             if let Some(early) = file.early.get() {
                 let (recognitions, address) = (&early.recognitions, file.region.start);
-                self.attach(&Encounter { module: None, recognitions, address, bias: early.bias });
+                self.attach(&Detection { module: None, recognitions, address, bias: early.bias });
             }
         }
     }

@@ -16,7 +16,7 @@ pub trait Runtime {
     /// Is asked until it gives the process an instance.
     fn attach(
         &mut self,
-        encounter: &Encounter<'_>,
+        detection: &Detection<'_>,
         context: &mut Context<'_>,
     ) -> Option<Box<dyn Instance>>;
 
@@ -26,7 +26,7 @@ pub trait Runtime {
 
 /// A sign that a process may run a runtime.
 #[derive(Default)]
-pub struct Encounter<'a> {
+pub struct Detection<'a> {
     /// That of a frame which is not plain native code. Without one, the sign is a sample's beginning or
     /// a file that has only been opened.
     pub module: Option<&'a Module>,
@@ -134,9 +134,9 @@ impl StackFrame {
         Self { frame, ip, sp, is_vague: false }
     }
     /// For a frame in a binary.
-    pub fn encounter(&self) -> Encounter<'_> {
+    pub fn detection(&self) -> Detection<'_> {
         let Frame { module, address, .. } = &self.frame;
-        Encounter {
+        Detection {
             module: Some(module),
             recognitions: &module.recognitions,
             address: self.ip,

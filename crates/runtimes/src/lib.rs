@@ -34,7 +34,7 @@ use profiler_sys::workers::Workers;
 pub use self::{
     instances::{Runtimes, Visit},
     interface::{
-        Context, Encounter, Instance, Now, Output, Runtime, Stack, StackFrame, Survey, Surveyed,
+        Context, Detection, Instance, Now, Output, Runtime, Stack, StackFrame, Survey, Surveyed,
         Urgency,
     },
 };

@@ -24,7 +24,7 @@ const SIZE_BITS: u32 = 8;
 
 /// Where a stack goes once it has been unwound. It is decided in the order of time.
 #[derive(Default)]
-pub struct Claim {
+pub struct Route {
     /// Of its own block, or of the one that it ends.
     pub outcome: Option<SharedOutcome>,
     stack: Option<SharedStack>,
@@ -80,15 +80,15 @@ impl Ledger {
     }
 
     /// `None` if the sample is of no use. Kernel frames are outermost first.
-    pub fn claim(
+    pub fn route(
         &mut self,
         raw: &RawSample,
         event: Event,
         kernel_frames: &[Frame],
-    ) -> Option<Claim> {
-        let (header, mut claim) = (
+    ) -> Option<Route> {
+        let (header, mut route) = (
             &raw.header,
-            Claim { interval: self.censuses[1] - self.censuses[0], ..Claim::default() },
+            Route { interval: self.censuses[1] - self.censuses[0], ..Route::default() },
         );
         let thread = (header.pid, header.tid);
         match event {
@@ -98,14 +98,14 @@ impl Ledger {
                     .outcome_of(header.detail as u32)
                     .filter(|_| !wait_kinds::is_interruption(kernel_frames))?;
                 outcome.borrow_mut().awaits_releaser = true;
-                claim.outcome = Some(outcome);
+                route.outcome = Some(outcome);
             }
             Event::OFF_CPU => {
                 if raw.has_flag(ASLEEP) {
                     self.blocks.note_found(header.tid);
                 }
-                claim.outcome = Some(self.blocks.begin(header.tid, header.time));
-                claim.stack = self
+                route.outcome = Some(self.blocks.begin(header.tid, header.time));
+                route.stack = self
                     .events
                     .has(Event::RUN_QUEUE)
                     .then(|| self.delays.expect(thread, false))
@@ -116,11 +116,11 @@ impl Ledger {
                     && kernel_frames.is_empty()
                     && !raw.has_flag(PREEMPTED) =>
             {
-                claim.stack = Some(self.delays.expect_last(thread))
+                route.stack = Some(self.delays.expect_last(thread))
             }
             Event::RUN_QUEUE => {
-                claim.stack = self.delays.expect(thread, raw.has_flag(PREEMPTED));
-                self.dropped += u64::from(claim.stack.is_none());
+                route.stack = self.delays.expect(thread, raw.has_flag(PREEMPTED));
+                self.dropped += u64::from(route.stack.is_none());
             }
             Event::ALLOCATED => {
                 self.dropped +=
@@ -128,7 +128,7 @@ impl Ledger {
             }
             _ => {}
         }
-        Some(claim)
+        Some(route)
     }
 
     /// Returns the sample if it is a tick or the like, which runtimes may yet change.
@@ -136,15 +136,15 @@ impl Ledger {
         &mut self,
         mut sample: Sample,
         raw: &RawSample,
-        claim: Claim,
+        route: Route,
         out: &mut Vec<Sample>,
     ) -> Option<Sample> {
         let header = &raw.header;
         let process_start = header.start_time.saturating_sub(self.suspended);
-        if let Some(stack) = claim.stack {
+        if let Some(stack) = route.stack {
             stack.replace(Some(sample.clone()));
         }
-        match (sample.event, claim.outcome) {
+        match (sample.event, route.outcome) {
             (_, Some(outcome)) if raw.has_flag(RELEASER) => {
                 let outcome = &mut *outcome.borrow_mut();
                 (outcome.releaser, outcome.awaits_releaser) = (Some(sample), false);
@@ -158,7 +158,7 @@ impl Ledger {
             (_, Some(outcome)) => {
                 let began = header.sent.saturating_sub(LONG_BLOCK);
                 let missed = process_start.max(self.began)..began;
-                self.blocks.add_found(sample, missed, LONG_BLOCK + claim.interval, outcome)
+                self.blocks.add_found(sample, missed, LONG_BLOCK + route.interval, outcome)
             }
             (Event::RUN_QUEUE, _) => {}
             (Event::GOROUTINES, _) => {
@@ -166,7 +166,7 @@ impl Ledger {
                 self.periods.charge_at(&sample, sample.time, header.weight, out)
             }
             (Event::RESIDENT, _) => {
-                let began = header.time.saturating_sub(claim.interval).max(process_start);
+                let began = header.time.saturating_sub(route.interval).max(process_start);
                 let time = began..header.time;
                 self.periods.charge_size(&Sample { tid: 0, ..sample }, header.detail, time, out)
             }

@@ -11,7 +11,7 @@ use profiler_common::UserRegisters;
 use profiler_cpu::StepError;
 use profiler_health::Health;
 use profiler_profile::{FrameKind, Function, key};
-use profiler_runtimes::{Context, Encounter, Instance, Now, Runtime, StackFrame, Urgency};
+use profiler_runtimes::{Context, Detection, Instance, Now, Runtime, StackFrame, Urgency};
 use profiler_sample::{Frame, NamedFunction, Sample};
 use profiler_settings::Rules;
 use profiler_sys::{
@@ -38,10 +38,10 @@ struct Toy;
 impl Runtime for Toy {
     fn attach(
         &mut self,
-        encounter: &Encounter<'_>,
+        detection: &Detection<'_>,
         _: &mut Context<'_>,
     ) -> Option<Box<dyn Instance>> {
-        encounter
+        detection
             .module
             .filter(|module| module.info.kind == FrameKind::Jit)
             .map(|_| Box::new(Self) as _)

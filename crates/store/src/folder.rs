@@ -23,7 +23,7 @@ const PREFIX: &str = "history-";
 const SEGMENT: &str = "db";
 const DAMAGED: &str = "damaged";
 /// A daemon killed while it starts its helper leaves the lock with that child, until its `exec`.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Makes an empty folder on another disk, if there is one with room.
 type Spare = dyn Fn() -> Option<PathBuf> + Send + Sync;
@@ -61,9 +61,9 @@ fn create_and_lock(path: &Path) -> Result<File> {
     let lock = opened.with_context(|| {
         format!("cannot use {shown} for history (choose another with --data-dir)")
     })?;
-    let patience = Instant::now() + LOCK_PATIENCE;
+    let deadline = Instant::now() + LOCK_TIMEOUT;
     let mut locked = lock.try_lock();
-    while matches!(locked, Err(fs::TryLockError::WouldBlock)) && Instant::now() < patience {
+    while matches!(locked, Err(fs::TryLockError::WouldBlock)) && Instant::now() < deadline {
         thread::sleep(Duration::from_millis(20));
         locked = lock.try_lock();
     }

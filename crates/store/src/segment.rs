@@ -161,7 +161,7 @@ impl Segment {
         while let Some(row) = rows.next()? {
             let blob = row.get_ref(0)?.as_blob().map_err(SegmentError::damaged)?;
             let plain = disk::decompress(blob)?;
-            memory::claim(DECODED_GROWTH * plain.len())?;
+            memory::reserve(DECODED_GROWTH * plain.len())?;
             if visit(&plain)?.is_break() {
                 break;
             }

@@ -32,9 +32,9 @@ const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(60);
 /// Queries that never pause do not put maintenance off for longer.
 const MAX_POSTPONEMENT: Duration = Duration::from_secs(600);
 /// How long a query, and stopping, wait for names.
-const NAMING_PATIENCE: Duration = Duration::from_secs(20);
+const NAMING_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a full segment stays open for them. Names that come later are dropped.
-const CLOSING_PATIENCE: Duration = Duration::from_secs(600);
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(600);
 const DAY_NANOS: i64 = 86_400 * NANOS_PER_SECOND;
 const MAX_NAMING_JOBS: usize = 1024;
 const QUEUED_MESSAGES: usize = 16;
@@ -75,14 +75,14 @@ impl StoreHandle {
 
     /// Waits until what was offered has its names and is on disk, as far as that is possible.
     pub fn sync(&self) {
-        self.sync_within(NAMING_PATIENCE);
+        self.sync_within(NAMING_TIMEOUT);
     }
 
     /// Returns whether the names have come in that time.
-    pub fn sync_within(&self, patience: Duration) -> bool {
+    pub fn sync_within(&self, timeout: Duration) -> bool {
         let (done, wait) = mpsc::channel();
-        _ = self.0.send(Message::Sync(patience, done));
-        wait.recv_timeout(patience + Duration::from_secs(5)) == Ok(true)
+        _ = self.0.send(Message::Sync(timeout, done));
+        wait.recv_timeout(timeout + Duration::from_secs(5)) == Ok(true)
     }
 
     pub fn report(&self, finding: Finding) {
@@ -208,9 +208,9 @@ impl Service {
                     self.history.add_code(ticket, functions);
                     self.jobs_done += 1;
                 }
-                Ok(Message::Sync(patience, done)) => {
+                Ok(Message::Sync(timeout, done)) => {
                     self.ask_for_names(Urgency::NextRound);
-                    self.syncs.push((self.jobs_sent, Instant::now() + patience, done));
+                    self.syncs.push((self.jobs_sent, Instant::now() + timeout, done));
                 }
                 Ok(Message::Found(finding)) => self.history.apply(finding),
                 Ok(Message::Configure(retention)) => {
@@ -231,7 +231,7 @@ impl Service {
                 self.last_progress = Instant::now();
             }
             // Once naming has stalled, queries no longer wait for it.
-            let is_stalled = self.last_progress.elapsed() > NAMING_PATIENCE;
+            let is_stalled = self.last_progress.elapsed() > NAMING_TIMEOUT;
             self.health.naming_is_stalled.set(is_stalled.into());
             self.health.report(
                 "naming functions",
@@ -243,13 +243,13 @@ impl Service {
             let is_over = |last_job: usize, deadline: Instant| {
                 is_stalled || jobs_done >= last_job || Instant::now() >= deadline
             };
-            if stopped.is_some_and(|since| is_over(self.jobs_sent, since + NAMING_PATIENCE)) {
+            if stopped.is_some_and(|since| is_over(self.jobs_sent, since + NAMING_TIMEOUT)) {
                 self.flush();
                 self.history.count_unwritten_as_lost();
                 return;
             }
             let is_segment_done = self.full_since.is_some_and(|since| {
-                jobs_done >= self.jobs_sent || since.elapsed() > CLOSING_PATIENCE
+                jobs_done >= self.jobs_sent || since.elapsed() > CLOSING_TIMEOUT
             });
             let settled: Vec<_> = self
                 .syncs

@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// The most time that the helper gets for one request.
-const PATIENCE: Duration = Duration::from_secs(60);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Helper {
     child: Child,
@@ -37,8 +37,8 @@ pub struct Helper {
 impl Helper {
     pub fn spawn(memory_limit: u64) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        socket.set_write_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(REQUEST_TIMEOUT))?;
+        socket.set_write_timeout(Some(REQUEST_TIMEOUT))?;
         // In a group of its own, it survives the Ctrl-C that ends a recording.
         let child = Command::new("/proc/self/exe")
             .arg0(helper::PROGRAM_NAME)
@@ -125,7 +125,7 @@ impl Helper {
     fn ask(&mut self, request: &Request, find_unit: FindUnit<'_>) -> io::Result<Reply> {
         protocol::send(&self.socket, request, &[])?;
         let began = Instant::now();
-        while began.elapsed() < PATIENCE {
+        while began.elapsed() < REQUEST_TIMEOUT {
             match protocol::receive(&self.socket)?.0 {
                 Reply::NeedUnit(path) => {
                     protocol::send(&self.socket, &Request::Unit, find_unit(&path).as_slice())?
@@ -139,7 +139,7 @@ impl Helper {
     /// Ends the helper, and says why a request failed with `error`.
     pub fn explain_failure(mut self, error: &io::Error) -> String {
         if matches!(error.kind(), io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock) {
-            return format!("the helper took more than {} s", PATIENCE.as_secs());
+            return format!("the helper took more than {} s", REQUEST_TIMEOUT.as_secs());
         }
         _ = self.child.kill();
         match self.child.wait().map(|status| (status.signal(), status)) {

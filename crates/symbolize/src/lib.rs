@@ -124,12 +124,12 @@ impl Symbolizer {
         addresses: Vec<u64>,
         deadline: Instant,
     ) -> Vec<FunctionCode> {
-        let Some(patience) = deadline.checked_duration_since(Instant::now()) else {
+        let Some(timeout) = deadline.checked_duration_since(Instant::now()) else {
             return Vec::new();
         };
         let (done, result) = mpsc::channel();
         self.code(info, binary, addresses, move |functions| _ = done.send(functions));
-        result.recv_timeout(patience).unwrap_or_default()
+        result.recv_timeout(timeout).unwrap_or_default()
     }
 
     /// Looks for a function by its name. Only with `reads_dwarf` is it found where it was inlined.

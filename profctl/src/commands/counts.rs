@@ -40,7 +40,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
 }
 
 fn run_twice(arguments: &Record, relay: Relay) -> Result<ExitStatus> {
-    let (path, output, _claim) = destination::open(&arguments.output)?;
+    let (path, output, _lock) = destination::open(&arguments.output)?;
     let takes_stdout = matches!(output, Output::Standard);
     let (mut profile, first) = match &arguments.first_run {
         Some(recording) => read_first_run(&expanded(recording)?)?,

@@ -33,7 +33,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
 
 /// Returns the command's status, and whether sampling stopped before it was meant to.
 fn record(arguments: &Record, relay: Option<Relay>) -> Result<(ExitStatus, bool)> {
-    let (path, output, claim) = destination::open(&arguments.output)?;
+    let (path, output, lock) = destination::open(&arguments.output)?;
     let mut recorder = start(arguments)?;
     let command = relay.as_ref().zip(command(arguments, matches!(output, Output::Standard)));
     let child = command.map(|(relay, command)| launch(relay, &recorder, command)).transpose()?;
@@ -53,7 +53,7 @@ fn record(arguments: &Record, relay: Option<Relay>) -> Result<(ExitStatus, bool)
     let is_whole_run = has_ended() && !relay.as_ref().is_some_and(|it| it.was_interrupted(None));
     drop(checkpoints);
     let saved = save(&recorder, (output, &path), is_whole_run);
-    drop(claim);
+    drop(lock);
     let status = relay.zip(child).map(|(relay, child)| finish(&relay, &recorder, child));
     saved.map(|()| (status.unwrap_or_default(), recorder.samples.handle.has_stopped_early()))
 }

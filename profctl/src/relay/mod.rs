@@ -3,7 +3,7 @@
 //! The command is in our process group, so the terminal, its pipeline and its job treat it as they would without us.
 //! What is sent to that group or to the whole job reaches it by itself, and only the rest is passed on.
 
-mod witness;
+mod sentinel;
 
 use std::{
     os::unix::process::ExitStatusExt,
@@ -20,12 +20,12 @@ use profiler_engine::{
 };
 use rustix::process::{DumpableBehavior, Pid, getpid, getppid};
 
-use self::witness::Witness;
-pub use self::witness::run_if_asked;
+use self::sentinel::Sentinel;
+pub use self::sentinel::run_if_asked;
 
 /// A batch system signals a job's processes one after the other, and `timeout` its child and then the group.
 const GRACE: Duration = Duration::from_millis(50);
-/// What the witness has seen explains our own signals for this long.
+/// What the sentinel has seen explains our own signals for this long.
 const MEMORY: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_WAITING: usize = 4096;
@@ -33,17 +33,17 @@ const MAX_WAITING: usize = 4096;
 const SIGNALLED: i32 = 128;
 
 struct State {
-    witness: Witness,
+    sentinel: Sentinel,
     command: Option<Pid>,
     /// Those that are yet to be passed on or dropped, in order.
     waiting: Vec<Received>,
-    /// By signal: how many that the witness got are not yet matched with ours, and when it last got one.
-    witnessed: [(usize, Option<Instant>); signals::COUNT as usize],
+    /// By signal: how many that the sentinel got are not yet matched with ours, and when it last got one.
+    observed: [(usize, Option<Instant>); signals::COUNT as usize],
     /// All that have come.
     seen: u64,
 }
 
-/// Dropping it ends the witness. Signals stay blocked.
+/// Dropping it ends the sentinel. Signals stay blocked.
 pub struct Relay(Arc<Mutex<State>>);
 
 fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
@@ -51,13 +51,13 @@ fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
 }
 
 impl Relay {
-    /// Call it before any thread is started, and before the recorder, which would take the witness for the command's.
+    /// Call it before any thread is started, and before the recorder, which would take the sentinel for the command's.
     pub fn start() -> Result<Self> {
         signals::block_all();
-        let witness =
-            Witness::start().context("cannot start the process that watches for signals")?;
+        let sentinel =
+            Sentinel::start().context("cannot start the process that watches for signals")?;
         let (command, waiting, seen) = Default::default();
-        let state = State { witness, command, waiting, witnessed: [(0, None); _], seen };
+        let state = State { sentinel, command, waiting, observed: [(0, None); _], seen };
         let state = Arc::new(Mutex::new(state));
         let weak = Arc::downgrade(&state);
         std::thread::Builder::new().name("signals".into()).spawn(move || keep_relaying(&weak))?;
@@ -71,8 +71,8 @@ impl Relay {
         pid_of: impl FnOnce(&T) -> Pid,
     ) -> Result<T> {
         let mut state = lock(&self.0);
-        state.witness.ask();
-        state.witnessed.fill((0, None));
+        state.sentinel.ask();
+        state.observed.fill((0, None));
         start().inspect(|command| state.command = Some(pid_of(command)))
     }
 
@@ -108,7 +108,7 @@ impl State {
     fn add(&mut self, received: Received) {
         let is_ours = match received.sender {
             None => [SIGCHLD, SIGXCPU].contains(&received.signal),
-            Some(sender) => sender == self.witness.pid() || sender == std::process::id(),
+            Some(sender) => sender == self.sentinel.pid() || sender == std::process::id(),
         };
         if !is_ours && self.waiting.len() < MAX_WAITING {
             self.seen |= bit(received.signal);
@@ -124,30 +124,29 @@ impl State {
     fn pass_on(&mut self) {
         let Some(command) = self.command else { return };
         self.collect(signals::ALL);
-        let (counts, mut just_witnessed) = (self.witness.ask(), 0);
-        for ((count, (left, when)), signal) in counts.into_iter().zip(&mut self.witnessed).zip(1..)
-        {
+        let (counts, mut just_observed) = (self.sentinel.ask(), 0);
+        for ((count, (left, when)), signal) in counts.into_iter().zip(&mut self.observed).zip(1..) {
             *left = if when.is_some_and(|it| it.elapsed() < MEMORY) { *left } else { 0 };
             if count > 0 {
                 (*left, *when) = (*left + usize::from(count), Some(Instant::now()));
-                just_witnessed |= bit(signal);
+                just_observed |= bit(signal);
             }
         }
-        self.collect(just_witnessed & signals::ALL);
+        self.collect(just_observed & signals::ALL);
         // In our place, as the group's leader, the command could not have left the group.
         let [own, its] = [getpid(), command].map(|it| group_of(it.as_raw_pid().cast_unsigned()));
         let has_left = own == Some(std::process::id()) && its != own;
         let mut handled = 0;
         for received in std::mem::take(&mut self.waiting) {
             let (signal, (left, _)) =
-                (received.signal, &mut self.witnessed[received.signal as usize - 1]);
+                (received.signal, &mut self.observed[received.signal as usize - 1]);
             let is_queued = signal >= signals::FIRST_QUEUED;
             // Had they come to the command so close together, they could have become one.
             if !is_queued && handled & bit(signal) != 0 {
                 continue;
             }
             handled |= bit(signal);
-            // A later signal to stop erases a pending SIGCONT, so the witness may have seen another.
+            // A later signal to stop erases a pending SIGCONT, so the sentinel may have seen another.
             let is_owed = signal == SIGCONT && launch::suspension_of(command).is_some();
             let was_for_all = *left > 0 && !is_owed;
             *left = if is_queued { left.saturating_sub(1) } else { 0 };
@@ -168,9 +167,9 @@ impl State {
         let Some((command, signal)) = command.zip(command.and_then(launch::suspension_of)) else {
             return;
         };
-        if self.witness.watch(command.as_raw_pid().cast_unsigned()).is_ok() {
+        if self.sentinel.watch(command.as_raw_pid().cast_unsigned()).is_ok() {
             signals::suffer(if signals::was_ignored(signal) { SIGSTOP } else { signal });
-            // The witness's own signal is dropped, and another's is passed on.
+            // The sentinel's own signal is dropped, and another's is passed on.
             self.collect(bit(SIGCONT));
             self.pass_on();
         }

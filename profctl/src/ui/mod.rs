@@ -31,7 +31,7 @@ use self::{about::About, answers::Answers};
 use crate::{cli::Ui, client, output::print, source::Source, sources::Sources};
 
 const MAX_CONNECTIONS: usize = 32;
-const PATIENCE: Duration = Duration::from_secs(300);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(300);
 const HEADERS: [(&str, &str); 4] = [
     (
         "content-security-policy",
@@ -94,7 +94,7 @@ pub fn run(socket: &Path, Ui { no_open, port, base, query, inputs, folders }: Ui
             async move { Ok::<_, Infallible>(site.respond(request).await) }
         };
         tokio::select! {
-            () = http::serve_tcp(listener, MAX_CONNECTIONS, PATIENCE, service_fn(respond)) => {}
+            () = http::serve_tcp(listener, MAX_CONNECTIONS, CONNECTION_TIMEOUT, service_fn(respond)) => {}
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }

@@ -1,20 +1,20 @@
-//! Runs an interpreter's walker on the interrupted thread.
+//! Runs an interpreter's walk program on the interrupted thread.
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 use profiler_agent::{
-    pool::{MAX_WALKERS, PARTS_BYTES},
+    pool::{MAX_WALK_PROGRAMS, PARTS_BYTES},
     walking::{Blocks, Inputs, copy, walk},
 };
 use profiler_common::{
     interpreter::{Binding, CodePart, Frame},
     mix, record_kind, sample_flag,
-    walker::{Host, LINE_WORDS, Machine, TAIL_WORDS},
+    walk_program::{Host, LINE_WORDS, Machine, TAIL_WORDS},
 };
 
 use super::{
-    letter::{Claim, Letter},
+    letter::{Letter, OwnedSlot},
     process::Visit,
     system,
     timers::Timer,
@@ -34,22 +34,25 @@ struct Cache {
 }
 
 /// A slot as working memory, since the thread's stack may have little room.
-fn scratch<'a, T: Pod>(claim: &'a mut Claim<'_>) -> &'a mut T {
+fn scratch<'a, T: Pod>(owned: &'a mut OwnedSlot<'_>) -> &'a mut T {
     const { assert!(size_of::<T>() <= PARTS_BYTES && align_of::<T>() <= 8) };
     // SAFETY: the slot is this thread's, is large and aligned enough, and any bytes are a `T`.
-    unsafe { &mut *claim.slot.parts.as_ptr().cast() }
+    unsafe { &mut *owned.slot.parts.as_ptr().cast() }
 }
 
 #[inline(never)]
 pub fn add_frames(letter: &mut Letter<'_>, pool: &Visit, binding: &Binding, timer: &Timer) {
-    // SAFETY: any bytes are a walker, and its steps are bounded whatever they are.
-    let walker = unsafe { &*pool.walkers[binding.slot as usize % MAX_WALKERS].as_ptr() };
+    // SAFETY: any bytes are a walk program, and its steps are bounded whatever they are.
+    let walk_program =
+        unsafe { &*pool.walk_programs[binding.slot as usize % MAX_WALK_PROGRAMS].as_ptr() };
     let tid = letter.tid;
-    let (Some(mut first), Some(mut second)) = (Claim::new(pool, tid), Claim::new(pool, tid)) else {
+    let (Some(mut first), Some(mut second)) =
+        (OwnedSlot::new(pool, tid), OwnedSlot::new(pool, tid))
+    else {
         letter.message().flags |= sample_flag::STACK_DROPPED;
         return;
     };
-    if walker.id != binding.id {
+    if walk_program.id != binding.id {
         return;
     }
     let (machine, cache) = (scratch::<Machine>(&mut first), scratch::<Cache>(&mut second));
@@ -59,13 +62,13 @@ pub fn add_frames(letter: &mut Letter<'_>, pool: &Visit, binding: &Binding, time
     let inputs = Inputs {
         thread_pointer: message.thread_pointer,
         stack_end: message.arguments[1],
-        salt: mix(walker.id, message.image),
+        salt: mix(walk_program.id, message.image),
         memo: &mut memo,
         binding,
         registers: profiler_common::words_of(&registers),
     };
     let salt = mix(pool.code_epoch.load(Relaxed), tid.into());
-    let flags = walk(machine, walker, inputs, &mut Thread { letter, cache, salt });
+    let flags = walk(machine, walk_program, inputs, &mut Thread { letter, cache, salt });
     letter.message().flags |= flags;
     timer.memo.store(memo, Relaxed);
 }

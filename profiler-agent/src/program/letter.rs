@@ -19,14 +19,14 @@ const MAX_STEPS: u32 = 20;
 /// The same once it has begun to answer, as it may be changing the process's code.
 const MAX_STEPS_WHILE_SERVED: u32 = 200;
 
-/// A slot that this thread has claimed. Dropping it frees the slot.
-pub struct Claim<'a> {
+/// A slot that this thread has taken. Dropping it frees the slot.
+pub struct OwnedSlot<'a> {
     pub slot: &'a Slot,
     state: &'a AtomicU32,
     index: u32,
 }
 
-impl<'a> Claim<'a> {
+impl<'a> OwnedSlot<'a> {
     /// Takes the first that is free, so that few pages are ever touched.
     pub fn new(pool: &'a Visit, tid: u32) -> Option<Self> {
         let (slots, writing) = (process::SETTINGS.get().slots, phase::state(tid, phase::WRITING));
@@ -43,7 +43,7 @@ impl<'a> Claim<'a> {
     }
 }
 
-impl Drop for Claim<'_> {
+impl Drop for OwnedSlot<'_> {
     fn drop(&mut self) {
         self.state.store(0, Release);
     }
@@ -51,7 +51,7 @@ impl Drop for Claim<'_> {
 
 pub struct Letter<'a> {
     pool: &'a Visit,
-    first: Claim<'a>,
+    first: OwnedSlot<'a>,
     last: &'a Slot,
     last_index: u32,
     pub tid: u32,
@@ -60,7 +60,7 @@ pub struct Letter<'a> {
 impl<'a> Letter<'a> {
     pub fn new(pool: &'a Visit, kind: u32, arguments: [u64; 2]) -> Option<Self> {
         let tid = system::tid();
-        let first = Claim::new(pool, tid)?;
+        let first = OwnedSlot::new(pool, tid)?;
         let mut letter = Self { pool, last: first.slot, last_index: first.index, first, tid };
         let message = letter.message();
         (message.kind, message.flags, message.arguments) = (kind, 0, arguments);
@@ -93,7 +93,7 @@ impl<'a> Letter<'a> {
     ) -> Option<usize> {
         const HEADER: usize = size_of::<Part>();
         if self.last.len.load(Relaxed) as usize + HEADER + least > PARTS_BYTES {
-            let next = Claim::new(self.pool, self.tid)?;
+            let next = OwnedSlot::new(self.pool, self.tid)?;
             self.last.next.store(next.index + 1, Relaxed);
             (self.last, self.last_index) = (next.slot, next.index);
             // The recorder frees it.

@@ -27,7 +27,7 @@ pub struct Timer {
     pub was_large: AtomicBool,
     /// Set until the thread's first tick.
     is_new: AtomicBool,
-    /// What an interpreter's walker remembers of the thread.
+    /// What an interpreter's walk program remembers of the thread.
     pub memo: AtomicU64,
     /// The time that the scheduler's ticks had found it in the kernel, at its last sample.
     pub kernel_nanos: AtomicU64,
@@ -120,7 +120,7 @@ impl Timer {
     }
 }
 
-fn claim(tid: u32) -> Option<&'static Timer> {
+fn acquire(tid: u32) -> Option<&'static Timer> {
     let used = used();
     for _ in 0..LOOKS.min(used.len() as u32) {
         let timer =
@@ -143,7 +143,7 @@ fn claim(tid: u32) -> Option<&'static Timer> {
 pub fn start() {
     const TO_THREAD: u64 = 4;
     let (settings, tid) = (SETTINGS.get(), system::tid());
-    let Some(timer) = (settings.period != 0).then(|| claim(tid)).flatten() else { return };
+    let Some(timer) = (settings.period != 0).then(|| acquire(tid)).flatten() else { return };
     super::signal_stack::provide(&timer.stack);
     timer.was_large.store(false, Relaxed);
     timer.memo.store(0, Relaxed);

@@ -227,7 +227,9 @@ impl Delivery {
         });
         let mut profiles: Vec<Profile> = profiles.collect::<Result<_, _>>()?;
         profiles.retain(|it| !it.meta.is_partial || it.meta.event != Event::WALL.name());
-        memory::claim(COPIES_OF_NAMES * profiles.iter().map(|it| it.text_bytes()).sum::<usize>())?;
+        memory::reserve(
+            COPIES_OF_NAMES * profiles.iter().map(|it| it.text_bytes()).sum::<usize>(),
+        )?;
         Ok((profiles, reached))
     }
 
@@ -282,12 +284,12 @@ impl Delivery {
                 }
             }
             errors += u32::from(round.error.is_some() && round.outage.is_none());
-            let patience = if self.has_given_up && accepted > 0 {
+            let max_errors = if self.has_given_up && accepted > 0 {
                 MAX_REPEATED_ERRORS
             } else {
                 MAX_SERVER_ERRORS
             };
-            if requests.is_empty() || errors > patience {
+            if requests.is_empty() || errors > max_errors {
                 self.has_given_up = !requests.is_empty();
                 return Ok(round.error.or(refusal));
             }

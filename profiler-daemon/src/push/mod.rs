@@ -25,7 +25,7 @@ pub use self::{
 };
 
 /// How long stopping waits for the answers to requests that are under way.
-const STOP_PATIENCE: Duration = Duration::from_secs(2);
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// By backend.
 pub type Statuses = Arc<Mutex<Vec<PushStatus>>>;
@@ -82,7 +82,7 @@ impl Drop for Pushers {
         self.running.clear();
         let began = Instant::now();
         while self.turns.values().any(|turn| Arc::strong_count(turn) > 1)
-            && began.elapsed() < STOP_PATIENCE
+            && began.elapsed() < STOP_TIMEOUT
         {
             std::thread::sleep(Duration::from_millis(10));
         }

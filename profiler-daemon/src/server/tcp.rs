@@ -88,11 +88,11 @@ impl Http {
             let state = state.clone();
             async move { Ok::<_, Infallible>(state.route(request).await.unwrap_or_else(refusal)) }
         };
-        let patience = Duration::from_secs(MAX_SECONDS) + super::QUEUED_CONNECTION_TIMEOUT;
+        let timeout = Duration::from_secs(MAX_SECONDS) + super::QUEUED_CONNECTION_TIMEOUT;
         Ok(Scraped(tokio::spawn(http::serve_tcp(
             listener,
             MAX_CONNECTIONS,
-            patience,
+            timeout,
             service_fn(respond),
         ))))
     }
@@ -179,7 +179,7 @@ impl State {
         let reply = server.answer(None, move |server| {
             let (end, after) = read_since(server, start, &question)?;
             // For their sum, and then for the difference.
-            memory::claim(4 * after.part.bytes() + 2 * after.text_bytes())
+            memory::reserve(4 * after.part.bytes() + 2 * after.text_bytes())
                 .map_err(QueryError::from)?;
             Ok(question
                 .answer_even_if_empty(after.since(before.clone(), Span { start: began, end }))?)

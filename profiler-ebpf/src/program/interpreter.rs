@@ -1,4 +1,4 @@
-//! Runs the walker of a process that has one.
+//! Runs the walk program of a process that has one.
 //!
 //! Names are copied here, the first time that a function is sampled. By the time the daemon could read
 //! them, the function may be freed or the process gone.
@@ -10,9 +10,13 @@ use aya_ebpf::{
 };
 use profiler_common::{
     Attachment, Sample,
-    interpreter::{Binding, CodePart, FLAGS_SHIFT, FRAMES_A_RECORD, Frame, MAX_PART, MAX_WALKERS},
+    interpreter::{
+        Binding, CodePart, FLAGS_SHIFT, FRAMES_A_RECORD, Frame, MAX_PART, MAX_WALK_PROGRAMS,
+    },
     mix, record_kind, sample_flag,
-    walker::{Host, LINE_WORDS, MAX_MEASURED, MAX_STEPS, Machine, TAIL_WORDS, Walker, input},
+    walk_program::{
+        Host, LINE_WORDS, MAX_MEASURED, MAX_STEPS, Machine, TAIL_WORDS, WalkProgram, input,
+    },
 };
 
 use super::{
@@ -31,7 +35,7 @@ const FAN_OUT: u32 = 64;
 #[map]
 static INTERPRETERS: LruHashMap<u64, Binding> = LruHashMap::with_max_entries(1024, 0);
 #[map]
-static WALKERS: Array<Walker> = Array::with_max_entries(MAX_WALKERS, 0);
+static WALK_PROGRAMS: Array<WalkProgram> = Array::with_max_entries(MAX_WALK_PROGRAMS, 0);
 /// By the low bits of a thread's ID, its [`input::MEMO`].
 #[map]
 static MEMOS: Array<u64> = Array::with_max_entries(THREAD_SLOTS, 0);
@@ -64,7 +68,8 @@ impl Walk {
         // SAFETY: the daemon may replace the binding meanwhile, and any value in it is harmless.
         let binding =
             unsafe { INTERPRETERS.get(sample.image).or_else(|| INTERPRETERS.get(sample.program)) }?;
-        let walker = WALKERS.get(binding.slot).filter(|walker| walker.id == binding.id)?;
+        let walk_program =
+            WALK_PROGRAMS.get(binding.slot).filter(|walk_program| walk_program.id == binding.id)?;
         let memo = MEMOS.get_ptr_mut(sample.tid % THREAD_SLOTS)?;
         sample.flags |= sample_flag::HAS_INTERPRETER | binding.interpreter << FLAGS_SHIFT;
         self.kernel.header =
@@ -87,7 +92,7 @@ impl Walk {
             *register = distance.wrapping_add(sample.code_start);
         }
 
-        walk_to_end(self, walker);
+        walk_to_end(self, walk_program);
         // SAFETY: as above.
         unsafe { *memo = self.machine.registers[usize::from(input::MEMO)] };
         if !self.kernel.flush() || self.machine.is_cut() {
@@ -103,9 +108,9 @@ macro_rules! repeat {
     ($name:ident, $times:expr, $inner:ident) => {
         #[unsafe(no_mangle)]
         #[inline(never)]
-        extern "C" fn $name(walk: *mut Walk, walker: *const Walker) -> u64 {
+        extern "C" fn $name(walk: *mut Walk, walk_program: *const WalkProgram) -> u64 {
             for _ in 0..opaque($times.into()).min($times.into()) {
-                if $inner(walk, walker) == 0 {
+                if $inner(walk, walk_program) == 0 {
                     return opaque(0);
                 }
             }
@@ -118,13 +123,14 @@ repeat!(walk_far, FAN_OUT, walk_on);
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn walk_on(walk: *mut Walk, walker: *const Walker) -> u64 {
-    if walk.is_null() || walker.is_null() {
+extern "C" fn walk_on(walk: *mut Walk, walk_program: *const WalkProgram) -> u64 {
+    if walk.is_null() || walk_program.is_null() {
         return opaque(0);
     }
     for _ in 0..opaque(STEPS_A_CALL.into()).min(STEPS_A_CALL.into()) {
         // SAFETY: they are the references of `attach_to`, which waits for this.
-        if !unsafe { (*walk).machine.try_step_alone(&*walker) } && walk_one_step(walk, walker) == 0
+        if !unsafe { (*walk).machine.try_step_alone(&*walk_program) }
+            && walk_one_step(walk, walk_program) == 0
         {
             return opaque(0);
         }
@@ -134,12 +140,13 @@ extern "C" fn walk_on(walk: *mut Walk, walker: *const Walker) -> u64 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn walk_one_step(walk: *mut Walk, walker: *const Walker) -> u64 {
+extern "C" fn walk_one_step(walk: *mut Walk, walk_program: *const WalkProgram) -> u64 {
     // SAFETY: they are the references of `attach_to`, which waits for this.
-    let (Some(walk), Some(walker)) = (unsafe { (walk.as_mut(), walker.as_ref()) }) else {
+    let (Some(walk), Some(walk_program)) = (unsafe { (walk.as_mut(), walk_program.as_ref()) })
+    else {
         return 0;
     };
-    walk.machine.step_with(walker, &mut walk.kernel).into()
+    walk.machine.step_with(walk_program, &mut walk.kernel).into()
 }
 
 impl Kernel {

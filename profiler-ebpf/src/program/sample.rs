@@ -23,7 +23,7 @@ use super::{
     v8,
 };
 
-const HINT_PATIENCE: u64 = 250_000_000;
+const HINT_REQUEST_INTERVAL: u64 = 250_000_000;
 const KERNEL_FRAMES_MASK: usize = MAX_KERNEL_FRAMES * size_of::<u64>();
 const _: () = assert!((MAX_KERNEL_FRAMES + 1).is_power_of_two());
 
@@ -104,7 +104,7 @@ enum Interpreter {
 
 step!(fn plan_copy(scratch, address, mm) {
     let Scratch { plan, sample, is_urgent, hint_asked, .. } = scratch;
-    if plan.make(&Task::with_memory(address, mm), sample) && sample.time > *hint_asked + HINT_PATIENCE {
+    if plan.make(&Task::with_memory(address, mm), sample) && sample.time > *hint_asked + HINT_REQUEST_INTERVAL {
         (*is_urgent, *hint_asked) = (1, sample.time);
     }
     *is_urgent |= u64::from(Ring::of_this_cpu().is_some_and(|it| it.is_filling_fast(plan.bytes, sample.weight)));

@@ -138,7 +138,7 @@ fn a_setuid_program_has_its_privilege() {
 }
 
 #[test]
-fn each_signal_comes_once_and_the_shell_sees_the_commands_fate() {
+fn each_signal_comes_once_and_the_shell_sees_the_commands_status() {
     e2e(|scratch| {
         prepare(scratch);
         let job = "/usr/bin/python3 $W/unharmed/job.py";

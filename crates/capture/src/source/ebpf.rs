@@ -147,8 +147,8 @@ impl Source for Ebpf {
                     log::debug!("cannot update {map}: {error:#}");
                 }
             }
-            KernelRequest::Interpreter { key, binding, walker } => {
-                if let Err(error) = self.program.bind(key, binding, &walker) {
+            KernelRequest::Interpreter { key, binding, walk_program } => {
+                if let Err(error) = self.program.bind(key, binding, &walk_program) {
                     log::debug!("cannot tell the kernel of an interpreter: {error:#}");
                 }
             }

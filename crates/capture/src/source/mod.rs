@@ -43,7 +43,7 @@ pub enum KernelRequest {
     Interpreter {
         key: u64,
         binding: profiler_common::interpreter::Binding,
-        walker: std::sync::Arc<profiler_common::walker::Walker>,
+        walk_program: std::sync::Arc<profiler_common::walk_program::WalkProgram>,
     },
     /// Sets an entry in a map of a runtime's kernel half.
     Update {

@@ -1,4 +1,4 @@
-//! Runs an interpreter's walker on a thread that stands still, and makes the records that the kernel program would send.
+//! Runs an interpreter's walk program on a thread that stands still, and makes the records that the kernel program would send.
 
 use bytemuck::{Zeroable, bytes_of, bytes_of_mut};
 use profiler_agent::walking::{Blocks, Inputs, walk};
@@ -6,7 +6,7 @@ use profiler_common::{
     PAGE_SIZE,
     interpreter::{Binding, CodePart, Frame},
     mix,
-    walker::{Host, LINE_WORDS, Machine, TAIL_WORDS, Walker},
+    walk_program::{Host, LINE_WORDS, Machine, TAIL_WORDS, WalkProgram},
 };
 use profiler_sys::read_process_memory;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -40,7 +40,7 @@ impl Reader {
         sample: &mut RawSample,
         (stack_ends, memo): ([u64; 2], &mut u64),
         binding: &Binding,
-        walker: &Walker,
+        walk_program: &WalkProgram,
         send: &mut dyn FnMut(Vec<u8>) -> bool,
     ) -> bool {
         let (header, machine) = (&mut sample.header, &mut self.machine);
@@ -58,12 +58,12 @@ impl Reader {
         let inputs = Inputs {
             thread_pointer: stack_ends[0],
             stack_end: stack_end.unwrap_or(0),
-            salt: mix(walker.id, header.pid.into()),
+            salt: mix(walk_program.id, header.pid.into()),
             memo,
             binding,
             registers: profiler_common::words_of(&header.registers),
         };
-        header.flags |= walk(machine, walker, inputs, &mut stop);
+        header.flags |= walk(machine, walk_program, inputs, &mut stop);
         true
     }
 }

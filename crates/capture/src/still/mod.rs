@@ -5,7 +5,7 @@ pub(crate) mod stack;
 
 use std::sync::Arc;
 
-use profiler_common::{SMALL_STACK, StackHint, interpreter::Binding, walker::Walker};
+use profiler_common::{SMALL_STACK, StackHint, interpreter::Binding, walk_program::WalkProgram};
 use profiler_sys::thread_files::ThreadFiles;
 
 use crate::RawSample;
@@ -14,7 +14,7 @@ use crate::RawSample;
 pub struct Asleep {
     pub sample: RawSample,
     /// As the kernel has been told of it.
-    pub interpreter: Option<(Binding, Arc<Walker>)>,
+    pub interpreter: Option<(Binding, Arc<WalkProgram>)>,
 }
 
 /// Adds the stack and the interpreter's frames of each thread that is still where it was. Also returns the records for
@@ -29,7 +29,7 @@ pub fn read(threads: Vec<Asleep>) -> (Vec<RawSample>, Vec<Vec<u8>>) {
             StackHint { head: 2 * SMALL_STACK, ..StackHint::default() },
         );
         stack::copy(&mut sample, ends, &hint, &mut buffer);
-        if let Some((binding, walker)) = interpreter {
+        if let Some((binding, walk_program)) = interpreter {
             let addresses = binding.addresses.map(|it| it.wrapping_add(header.code_start));
             let mut send = |record: Vec<u8>| {
                 records.push(record);
@@ -39,7 +39,7 @@ pub fn read(threads: Vec<Asleep>) -> (Vec<RawSample>, Vec<Vec<u8>>) {
                 &mut sample,
                 (ends, &mut 0),
                 &Binding { addresses, ..binding },
-                &walker,
+                &walk_program,
                 &mut send,
             );
         }

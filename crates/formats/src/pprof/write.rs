@@ -78,7 +78,7 @@ pub fn check_size(NamedProfile { profile, symbols }: &NamedProfile) -> Result<()
     let labels = profile.label_sets().iter().map(|it| it.iter().count());
     let entries: usize = locations.chain(labels).sum();
     let texts = symbols.bytes_as_rows() + 3 * profile.text_bytes();
-    memory::claim(texts + ENTRY_BYTES * entries + profile.part.bytes())?;
+    memory::reserve(texts + ENTRY_BYTES * entries + profile.part.bytes())?;
 
     let depths = profile.part.fold_stacks(0_u32, |depth, _| depth + 1);
     let mut written = Vec::from_iter(profile.part.samples.iter().map(|it| (it.stack, it.labels)));

@@ -76,7 +76,7 @@ impl Symbols {
         let mut intern = |module: ModuleId, spellings: Spellings, is_unnamed: bool| {
             let (file, kind) = (dictionary.module(module).name(), dictionary.module(module).kind);
             // Its spellings, its key and the name that is chosen.
-            let has_room = memory::claim(size_of::<Symbol>() + 5 * spellings.full.len()).is_ok();
+            let has_room = memory::reserve(size_of::<Symbol>() + 5 * spellings.full.len()).is_ok();
             let spellings = if has_room { spellings } else { Spellings::of("") };
             let entry = symbols.entry((file, spellings.full.clone()));
             let index = entry.index() as u32;

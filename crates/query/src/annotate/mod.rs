@@ -207,7 +207,7 @@ fn lines(
             .skip_while(|it| it.symbol != symbol)
             .filter(|_| is_wanted(at));
         let chain: Vec<_> = frames.map_while(step).collect();
-        if memory::claim(size_of_val(chain.as_slice()) * chain.len()).is_err() {
+        if memory::reserve(size_of_val(chain.as_slice()) * chain.len()).is_err() {
             return;
         }
         groups.extend((1..=chain.len()).map(|len| chain[..len].to_vec()));

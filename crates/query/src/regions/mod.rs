@@ -164,7 +164,7 @@ pub fn regions(view: &View<'_>, options: &Options) -> Regions {
     view.for_each_part(|part| {
         let walks = walk::walks(view, part);
         for sample in &part.samples {
-            if memory::claim(size_of::<Tally>()).is_err() {
+            if memory::reserve(size_of::<Tally>()).is_err() {
                 return;
             }
             let (walk, process) = (&walks[sample.stack.index()], processes[sample.labels.index()]);

@@ -12,7 +12,7 @@ use super::{
     names::{Namer, Types},
     pdb::{Lines, Pdb},
 };
-use crate::managed::{Found, Memory, Weigh, Witness};
+use crate::managed::{Canary, Found, Memory, Weigh};
 
 /// Entries of the directory in a PE header.
 const DEBUG: u64 = 6;
@@ -134,19 +134,19 @@ impl Image {
 
 impl Assembly {
     pub fn read(module: u64, layout: &Layout, memory: &mut Memory) -> Option<Found<Self>> {
-        let mut witness = Witness::default();
+        let mut canary = Canary::default();
         let holder = layout
             .module_image
             .iter()
             .try_fold(module, |object, field| memory.pointer(object, *field))?;
         let start =
-            witness.word(memory, holder, layout.module_base).filter(|start| *start < 1 << 56)?;
+            canary.word(memory, holder, layout.module_base).filter(|start| *start < 1 << 56)?;
         let value = Self::at(start, memory)?;
-        let identity = witness.word(memory, value.metadata.guids, 0)?;
+        let identity = canary.word(memory, value.metadata.guids, 0)?;
         Some(Found {
             range: module..module.checked_add(1)?,
             value,
-            witness,
+            canary,
             identity,
             is_transient: false,
         })
@@ -162,14 +162,14 @@ impl Assembly {
         })
     }
 
-    /// Adds to `witness` what tells this assembly from one that is loaded in its place.
+    /// Adds to `canary` what tells this assembly from one that is loaded in its place.
     pub fn method(
         &mut self,
         row: u64,
-        witness: &mut Witness,
+        canary: &mut Canary,
         memory: &mut Memory,
     ) -> Option<Arc<Method>> {
-        witness.word(memory, self.metadata.guids, 0)?;
+        canary.word(memory, self.metadata.guids, 0)?;
         if let known @ Some(_) = self.methods.get(&row).and_then(std::sync::Weak::upgrade) {
             return known;
         } else if self.methods.len() >= MAX_METHODS {
@@ -197,5 +197,5 @@ pub fn methods_in(bytes: &[u8]) -> Option<usize> {
     }
     let mut memory = Memory::new(0, Box::new(file));
     let mut assembly = Assembly::at(0, &mut memory)?;
-    Some(rows.filter_map(|row| assembly.method(row, &mut Witness::default(), &mut memory)).count())
+    Some(rows.filter_map(|row| assembly.method(row, &mut Canary::default(), &mut memory)).count())
 }

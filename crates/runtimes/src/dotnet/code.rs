@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::layout::Layout;
-use crate::managed::{Memory, Witness};
+use crate::managed::{Canary, Memory};
 
 /// The flags of a range section.
 const COLLECTIBLE: u64 = 1;
@@ -49,7 +49,7 @@ pub enum Code {
 pub fn find(
     address: u64,
     layout: &Layout,
-    witness: &mut Witness,
+    canary: &mut Canary,
     memory: &mut Memory,
 ) -> Option<Code> {
     let section = range_section(address, layout, memory)?;
@@ -58,7 +58,7 @@ pub fn find(
     if flags & STUBS != 0 {
         Some(Code::Stub)
     } else if flags & CODE_HEAP != 0 {
-        from_jit(address, heap, is_collectible, witness, memory)
+        from_jit(address, heap, is_collectible, canary, memory)
     } else {
         let piece = ready_to_run(address, (image, module), layout, memory);
         // What is in no function calls into other assemblies.
@@ -86,13 +86,13 @@ fn from_jit(
     address: u64,
     heap: u64,
     is_collectible: bool,
-    witness: &mut Witness,
+    canary: &mut Canary,
     memory: &mut Memory,
 ) -> Option<Code> {
     const FUNCTIONS: u64 = 36;
     let [base, map] = memory.get::<[u64; 2]>(heap, 32)?;
     let method_start = base + method_before(address.checked_sub(base)?, map, memory)?;
-    let header = witness.word(memory, method_start.wrapping_sub(8), 0)?;
+    let header = canary.word(memory, method_start.wrapping_sub(8), 0)?;
     if header <= LAST_STUB_KIND {
         return Some(Code::Stub);
     }
@@ -101,7 +101,7 @@ fn from_jit(
     let mut functions = (0..u64::from(count as u32).min(MAX_PIECES))
         .map_while(|index| function(header.wrapping_add(FUNCTIONS), index, origin, memory));
     let (range, unwind_info) = functions.find(|(range, _)| range.contains(&address))?;
-    let (method_desc, debug_info) = (witness.word(memory, header, 24)?, DebugInfo::Jit(debug_info));
+    let (method_desc, debug_info) = (canary.word(memory, header, 24)?, DebugInfo::Jit(debug_info));
     Some(Code::Method(Piece {
         range,
         method_start,
@@ -207,23 +207,23 @@ pub enum Method {
 pub fn identify(
     method_desc: u64,
     layout: &Layout,
-    witness: &mut Witness,
+    canary: &mut Canary,
     memory: &mut Memory,
 ) -> Option<Method> {
     const CHUNK_HEADER: u64 = 24;
     const DYNAMIC: u16 = 7;
     let [row, chunk_index, _, flags] = memory.get::<[u16; 4]>(method_desc, 0)?;
     if flags & 7 == DYNAMIC {
-        let text = witness.word(memory, method_desc, layout.dynamic_name)?;
+        let text = canary.word(memory, method_desc, layout.dynamic_name)?;
         let name = memory.c_string(text)?;
-        witness.word(memory, text, (name.len() as u64).saturating_sub(7));
+        canary.word(memory, text, (name.len() as u64).saturating_sub(7));
         return Some(Method::Dynamic(name));
     }
     let chunk = method_desc.wrapping_sub(CHUNK_HEADER + u64::from(chunk_index & 0xff) * 8);
     let row = (memory.u16(chunk, 18)? & 0xfff) << 12 | u64::from(row & 0xfff);
-    let method_table = witness.word(memory, chunk, 0)?;
+    let method_table = canary.word(memory, chunk, 0)?;
     Some(Method::Defined {
-        module: witness.word(memory, method_table, layout.method_table_module)?,
+        module: canary.word(memory, method_table, layout.method_table_module)?,
         row,
     })
 }

@@ -28,8 +28,8 @@ use profiler_sample::Recognition;
 
 pub use self::{assembly::methods_in, layout::Exports, walk::Clr};
 use crate::{
-    Encounter, Loader,
-    managed::{Machine, Walker},
+    Detection, Loader,
+    managed::{Machine, StackWalker},
 };
 
 const REMEDY: &str = "use .NET 8 to 10 on x86-64; or start it with DOTNET_PerfMapEnabled=1";
@@ -61,8 +61,8 @@ impl Machine for DotNet {
         Language::new("dotnet", "dotnet", REMEDY)
     }
 
-    fn walker(self, encounter: &Encounter<'_>) -> Option<Box<dyn Walker>> {
-        let exports = Recognition::layout::<Exports>(encounter.recognitions)?;
-        Some(Box::new(Clr::new(*exports, encounter.bias)))
+    fn walker(self, detection: &Detection<'_>) -> Option<Box<dyn StackWalker>> {
+        let exports = Recognition::layout::<Exports>(detection.recognitions)?;
+        Some(Box::new(Clr::new(*exports, detection.bias)))
     }
 }

@@ -14,7 +14,7 @@ use super::{
     unwind_codes::rule_at,
 };
 use crate::managed::{
-    Cache, CodeRanges, Found, Memory, Miss, Name, Site, Thread, Walked, Walker, Weigh, Witness,
+    Cache, Canary, CodeRanges, Found, Memory, Miss, Name, Site, StackWalker, Thread, Walked, Weigh,
     identity_of, walk_from, walk_from_any,
 };
 
@@ -133,15 +133,15 @@ fn read(
     assemblies: &mut Cache<Assembly>,
     memory: &mut Memory,
 ) -> Option<Found<Known>> {
-    let mut witness = Witness::default();
-    let (range, is_transient, method) = match code::find(address, layout, &mut witness, memory)? {
+    let mut canary = Canary::default();
+    let (range, is_transient, method) = match code::find(address, layout, &mut canary, memory)? {
         Code::Stub => (address..address.checked_add(1)?, false, None),
         Code::Method(piece) => {
-            let method = match code::identify(piece.method_desc, layout, &mut witness, memory)? {
+            let method = match code::identify(piece.method_desc, layout, &mut canary, memory)? {
                 code::Method::Dynamic(name) => Some(Arc::new(Method::named(&name))),
                 code::Method::Defined { module, row } => assemblies
                     .get_held(module, memory, |memory| Assembly::read(module, layout, memory))
-                    .and_then(|assembly| assembly.method(row, &mut witness, memory)),
+                    .and_then(|assembly| assembly.method(row, &mut canary, memory)),
             };
             // An assembly that is built in memory has no such tables.
             let method = method.unwrap_or_else(|| Arc::new(Method::named("[emitted method]")));
@@ -150,17 +150,17 @@ fn read(
     };
     let identity = identity_of(method.as_ref().map(|(_, method)| &method.function.function));
     // Only what is collectible is ever freed.
-    let witness = if is_transient { witness } else { Witness::default() };
+    let canary = if is_transient { canary } else { Canary::default() };
     Some(Found {
         range,
         value: Known { method, sites: FxHashMap::default() },
-        witness,
+        canary,
         identity,
         is_transient,
     })
 }
 
-impl Walker for Clr {
+impl StackWalker for Clr {
     fn prepare(&mut self, memory: &mut Memory) -> Result<(), String> {
         if self.layout.is_none_or(|layout| layout.range_map == 0) {
             self.layout = Some(Layout::read(&self.exports, self.bias, memory)?);

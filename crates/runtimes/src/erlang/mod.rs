@@ -4,7 +4,7 @@
 //! call into C it switches to the stack of the scheduler's thread. So a native stack ends at generated code.
 
 mod code;
-mod walker;
+mod walk_program;
 
 use profiler_process::ScriptReader;
 use profiler_sys::bytes::read;
@@ -68,7 +68,7 @@ impl Interpreter for Erlang {
             let (modules, functions) =
                 modules.zip(functions).ok_or("its table of modules cannot be found")?;
             let layout = Layout { functions, has_atoms_in_binaries: release >= 28 };
-            Ok(Build::new(&[index, modules, atoms], walker::write(&layout)))
+            Ok(Build::new(&[index, modules, atoms], walk_program::write(&layout)))
         })
     }
 

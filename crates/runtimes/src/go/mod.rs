@@ -27,7 +27,7 @@ use profiler_unwind::{Cursor, Step};
 use serde::{Deserialize, Serialize};
 
 use self::variables::{Subject, Variables};
-use crate::{Context, Encounter, Instance, Loader, Runtime, StackFrame, Survey, Surveyed};
+use crate::{Context, Detection, Instance, Loader, Runtime, StackFrame, Survey, Surveyed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Special {
@@ -209,16 +209,16 @@ impl Runtime for Go {
 
     fn attach(
         &mut self,
-        encounter: &Encounter<'_>,
+        detection: &Detection<'_>,
         context: &mut Context<'_>,
     ) -> Option<Box<dyn Instance>> {
         let (recognized, latest) =
-            (Recognition::layout::<Recognized>(encounter.recognitions)?, context.sample.header);
+            (Recognition::layout::<Recognized>(detection.recognitions)?, context.sample.header);
         Some(Box::new(Process {
             walk: Walk::new(latest.goroutine),
             variables: recognized.variables.clone(),
-            bias: encounter.bias,
-            file: encounter.module.and_then(|module| module.file().cloned()),
+            bias: detection.bias,
+            file: detection.module.and_then(|module| module.file().cloned()),
             latest,
             heap: Arc::default(),
         }))

@@ -6,7 +6,7 @@ use profiler_cpu::PlainRule;
 use rustc_hash::FxHashMap;
 
 use super::layout::{BlobFields, Layout, Metadata, Tables};
-use crate::managed::{Found, Memory, Site, Weigh, Witness, identity_of};
+use crate::managed::{Canary, Found, Memory, Site, Weigh, identity_of};
 
 /// The most steps back through a heap's map, each of up to 254 segments.
 const MAX_HOPS: usize = 4096;
@@ -68,17 +68,17 @@ impl Weigh for Blob {
 
 impl Blob {
     pub fn read(address: u64, layout: &Layout, memory: &mut Memory) -> Option<Found<Self>> {
-        let (fields, mut witness) = (&layout.blob, Witness::default());
+        let (fields, mut canary) = (&layout.blob, Canary::default());
         let block = block_of(address, layout, memory)?;
-        witness.word(memory, block, layout.block_used).filter(|used| *used as u8 != 0)?;
+        canary.word(memory, block, layout.block_used).filter(|used| *used as u8 != 0)?;
         let blob = block.checked_add(layout.block_size)?;
         let range = blob..blob.checked_add(memory.u32(blob, fields.size)?)?;
-        let name = witness.word(memory, blob, fields.name)?;
+        let name = canary.word(memory, blob, fields.name)?;
         let name = memory.c_string(name)?;
         let mut identity = identity_of(&name);
         let kind = match name.as_str() {
             "nmethod" | "native nmethod" => {
-                identity = witness.word(memory, blob, fields.compile_id)? & u64::from(u32::MAX);
+                identity = canary.word(memory, blob, fields.compile_id)? & u64::from(u32::MAX);
                 Kind::Compiled(Compiled::read(blob, name != "nmethod", fields, memory)?.into())
             }
             "Interpreter" => Kind::Interpreter,
@@ -86,7 +86,7 @@ impl Blob {
         };
         let words = memory.get::<i32>(blob, fields.frame_size)?;
         let value = Self { range: range.clone(), frame_size: words.max(0) as u64 * 8, kind };
-        Some(Found { range, value, witness, identity, is_transient: false })
+        Some(Found { range, value, canary, identity, is_transient: false })
     }
 }
 

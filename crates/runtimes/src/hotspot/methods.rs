@@ -9,7 +9,7 @@ use super::{
     encoding::{Numbers, method_name},
     layout::{Layout, MethodFields},
 };
-use crate::managed::{Found, Memory, Weigh, Witness, identity_of};
+use crate::managed::{Canary, Found, Memory, Weigh, identity_of};
 
 const HAS_LINES: u64 = 1;
 const MAX_LINES: usize = 1 << 14;
@@ -32,18 +32,18 @@ impl Weigh for Method {
 impl Method {
     /// Any address may be tried: few lead through all these pointers to a well-formed signature.
     pub fn read(address: u64, layout: &Layout, memory: &mut Memory) -> Option<Found<Self>> {
-        let (fields, mut witness) = (&layout.method, Witness::default());
-        let constant = witness.word(memory, address, fields.const_method)?;
-        let pool = witness.word(memory, constant, fields.pool)?;
-        let class = witness.word(memory, pool, fields.pool_holder)?;
-        let class_symbol = witness.word(memory, class, fields.class_name)?;
+        let (fields, mut canary) = (&layout.method, Canary::default());
+        let constant = canary.word(memory, address, fields.const_method)?;
+        let pool = canary.word(memory, constant, fields.pool)?;
+        let class = canary.word(memory, pool, fields.pool_holder)?;
+        let class_symbol = canary.word(memory, class, fields.class_name)?;
         let class_name = symbol(class_symbol, fields, memory)?;
         // A class that replaces one of the same shape gets all the same addresses, even for its name. The
         // first word of that has a random hash.
-        witness.word(memory, class_symbol, 0)?;
+        canary.word(memory, class_symbol, 0)?;
         let body = class_symbol.wrapping_add(fields.symbol_body);
-        witness.word(memory, body, (class_name.len() as u64).saturating_sub(8));
-        witness.word(memory, constant, fields.name_index);
+        canary.word(memory, body, (class_name.len() as u64).saturating_sub(8));
+        canary.word(memory, constant, fields.name_index);
 
         let mut pool_text = |object: u64, index_field: u64| {
             let index = memory.u16(object, index_field).filter(|index| *index != 0)?;
@@ -70,7 +70,7 @@ impl Method {
         let function =
             NamedFunction::new(Function { name, file, start_line, ..Function::default() });
         let (range, value) = (address..address.checked_add(1)?, Self { function, bytecode, lines });
-        Some(Found { range, value, witness, identity, is_transient: false })
+        Some(Found { range, value, canary, identity, is_transient: false })
     }
 
     pub fn line_at(&self, index: u64) -> Option<u32> {

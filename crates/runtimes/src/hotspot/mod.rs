@@ -26,8 +26,8 @@ use profiler_sample::Recognition;
 
 pub use self::{layout::Exports, walk::Jvm};
 use crate::{
-    Encounter, Loader,
-    managed::{Machine, Walker},
+    Detection, Loader,
+    managed::{Machine, StackWalker},
 };
 
 #[derive(Clone, Copy)]
@@ -52,8 +52,8 @@ impl Machine for HotSpot {
         Language::new("java", "jvm", REMEDY)
     }
 
-    fn walker(self, encounter: &Encounter<'_>) -> Option<Box<dyn Walker>> {
-        let exports = Recognition::layout::<Exports>(encounter.recognitions)?;
-        Some(Box::new(Jvm::new(*exports, encounter.bias)))
+    fn walker(self, detection: &Detection<'_>) -> Option<Box<dyn StackWalker>> {
+        let exports = Recognition::layout::<Exports>(detection.recognitions)?;
+        Some(Box::new(Jvm::new(*exports, detection.bias)))
     }
 }

@@ -13,7 +13,8 @@ use super::{
     scopes::Scopes,
 };
 use crate::managed::{
-    Cache, CodeRanges, Memory, Miss, Name, Site, Thread, Walked, Walker, walk_from, walk_from_any,
+    Cache, CodeRanges, Memory, Miss, Name, Site, StackWalker, Thread, Walked, walk_from,
+    walk_from_any,
 };
 
 const CPU: &dyn Frames = if IS_ARM64 { &super::aarch64::Arm64 } else { &super::x86_64::X86_64 };
@@ -50,7 +51,7 @@ impl Jvm {
     }
 }
 
-impl Walker for Jvm {
+impl StackWalker for Jvm {
     fn prepare(&mut self, memory: &mut Memory) -> Result<(), String> {
         let layout = match &mut self.layout {
             Some(layout) => layout,

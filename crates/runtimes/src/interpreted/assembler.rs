@@ -1,4 +1,4 @@
-//! Writes a [`Walker`] as if it were ordinary code. Each operation on a [`Value`] adds an instruction.
+//! Writes a [`WalkProgram`] as if it were ordinary code. Each operation on a [`Value`] adds an instruction.
 
 use std::{
     cell::{Cell, RefCell},
@@ -11,7 +11,7 @@ use bytemuck::Zeroable;
 use profiler_common::{
     UserRegisters,
     interpreter::{Frame, anchor},
-    walker::{Instruction, MAX_INSTRUCTIONS, REGISTERS, Walker, input, operation},
+    walk_program::{Instruction, MAX_INSTRUCTIONS, REGISTERS, WalkProgram, input, operation},
 };
 
 /// The position of the stand-in with which [`Assembler::cut_if`] ends a walk.
@@ -65,8 +65,8 @@ pub struct Text<'a> {
     pub len: Value<'a>,
 }
 
-/// What a walker is made from does not change its size.
-pub fn assemble(write: impl FnOnce(&Assembler, Exit<'_>)) -> Arc<Walker> {
+/// What a walk program is made from does not change its size.
+pub fn assemble(write: impl FnOnce(&Assembler, Exit<'_>)) -> Arc<WalkProgram> {
     let assembler = Assembler {
         instructions: RefCell::default(),
         registers: input::COUNT.into(),
@@ -78,16 +78,16 @@ pub fn assemble(write: impl FnOnce(&Assembler, Exit<'_>)) -> Arc<Walker> {
         instructions.len() < MAX_INSTRUCTIONS
             && usize::from(assembler.registers.get()) <= REGISTERS
     );
-    let mut walker = Walker::zeroed();
-    for (slot, instruction) in walker.instructions.iter_mut().zip(instructions) {
+    let mut walk_program = WalkProgram::zeroed();
+    for (slot, instruction) in walk_program.instructions.iter_mut().zip(instructions) {
         *slot = instruction;
         if (operation::JUMP_IF_EQUAL..=operation::JUMP_IF_SENT).contains(&slot.operation) {
             slot.target = labels[usize::from(slot.target)];
         }
     }
-    let hash = blake3::hash(bytemuck::cast_slice(&walker.instructions));
-    walker.id = bytemuck::pod_read_unaligned(&hash.as_bytes()[..8]);
-    Arc::new(walker)
+    let hash = blake3::hash(bytemuck::cast_slice(&walk_program.instructions));
+    walk_program.id = bytemuck::pod_read_unaligned(&hash.as_bytes()[..8]);
+    Arc::new(walk_program)
 }
 
 impl Assembler {

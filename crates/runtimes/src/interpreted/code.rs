@@ -20,7 +20,7 @@ const ENTRY_BYTES: usize = 50;
 const MAX_UNFINISHED: usize = 1024;
 pub const MAX_TEXT: usize = 1024;
 
-/// What a walker sends of a function.
+/// What a walk program sends of a function.
 pub mod part {
     pub const NAME: u8 = 0;
     pub const FILE: u8 = 1;

@@ -18,7 +18,7 @@ use super::{
     InterpreterLoader, List, OwnFrame, Recognized, WayOut, assembler::BROKEN, code::CodeCache,
     frames_in, merge::merge,
 };
-use crate::{Context, Encounter, Instance, Loader, Output, Runtime, Stack, StackFrame};
+use crate::{Context, Detection, Instance, Loader, Output, Runtime, Stack, StackFrame};
 
 const LARGEST_PAGE: u64 = if profiler_cpu::IS_ARM64 { 64 << 10 } else { 4096 };
 const MAX_MODULES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
@@ -72,10 +72,10 @@ impl Runtime for Interpreters {
 
     fn attach(
         &mut self,
-        encounter: &Encounter<'_>,
+        detection: &Detection<'_>,
         context: &mut Context<'_>,
     ) -> Option<Box<dyn Instance>> {
-        let found = Loaded::of(encounter);
+        let found = Loaded::of(detection);
         if found.is_none() && known_to_kernel(context).is_none() {
             return None;
         }
@@ -117,9 +117,9 @@ struct Loaded {
 }
 
 impl Loaded {
-    fn of(encounter: &Encounter<'_>) -> Option<Self> {
-        let recognized = Recognition::layout(encounter.recognitions)?;
-        Some(Self { recognized, bias: encounter.bias, address: encounter.address })
+    fn of(detection: &Detection<'_>) -> Option<Self> {
+        let recognized = Recognition::layout(detection.recognitions)?;
+        Some(Self { recognized, bias: detection.bias, address: detection.address })
     }
 }
 
@@ -160,7 +160,7 @@ impl Process {
             context.output.kernel.push(KernelRequest::Interpreter {
                 key,
                 binding,
-                walker: build.walker.clone(),
+                walk_program: build.walk_program.clone(),
             });
             self.is_announced = true;
         }
@@ -172,7 +172,7 @@ impl Process {
         let mut files =
             context.space.files().filter_map(|file| Some((file.early.get()?, file.region.start)));
         let found = |(early, address): (&profiler_process::Early, u64)| {
-            Loaded::of(&Encounter {
+            Loaded::of(&Detection {
                 module: None,
                 recognitions: &early.recognitions,
                 address,
@@ -222,7 +222,7 @@ impl Instance for Process {
             let end = cursor
                 .rule
                 .and_then(|rule| rule.apply(cursor.registers, cursor.stack).ok()?.sp().ok());
-            let found = Loaded::of(&frame.encounter())?;
+            let found = Loaded::of(&frame.detection())?;
             self.callee = end.map(|end| (header.time, frame.sp + 1..end + 1));
             self.meet(found, context);
         } else if frame.frame.function.is_some() {

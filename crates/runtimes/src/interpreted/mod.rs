@@ -1,7 +1,7 @@
 //! What all interpreters share.
 //!
 //! Each thread has a chain of frames, which changes with every call, so the kernel reads it with the sample.
-//! The loader finds where a build keeps that chain and writes a walker for it, and the instance hands that
+//! The loader finds where a build keeps that chain and writes a walk program for it, and the instance hands that
 //! to the kernel. A language is an [`Interpreter`] and a line in the crate's list of them.
 
 pub mod assembler;
@@ -21,7 +21,7 @@ use std::{ops::Range, sync::Arc};
 use profiler_binary::elf::Elf;
 use profiler_common::{
     interpreter::{ADDRESSES, Frame},
-    walker::Walker,
+    walk_program::WalkProgram,
 };
 use profiler_cpu::PlainRule;
 use profiler_process::ScriptReader;
@@ -66,7 +66,7 @@ pub trait Interpreter: Sync {
     /// `None` if the binary is not this interpreter. An error says why its frames cannot be read.
     fn recognize(&self, binary: &Binary<'_>) -> Option<Result<Build, String>>;
 
-    /// Makes a function from what its walker has sent. `None` if too much is missing.
+    /// Makes a function from what its walk program has sent. `None` if too much is missing.
     fn describe(&self, parts: &Parts) -> Option<Code>;
 
     fn script_reader(&self, file_name: &str) -> Option<ScriptReader>;
@@ -82,9 +82,9 @@ pub trait Interpreter: Sync {
 
 /// What the loader has found of an interpreter that can be read.
 pub struct Build {
-    /// Addresses of the binary, which the walker gets as those of the process. The first is not 0.
+    /// Addresses of the binary, which the walk program gets as those of the process. The first is not 0.
     pub addresses: [u64; ADDRESSES],
-    pub walker: Arc<Walker>,
+    pub walk_program: Arc<WalkProgram>,
     /// For a program that has the interpreter linked in: which code is not its own. All of it, if empty.
     pub own_code: Vec<Range<u64>>,
     /// If generated code runs in the frame of a native function: its address, and the rule of its body.
@@ -92,9 +92,9 @@ pub struct Build {
 }
 
 impl Build {
-    pub fn new(addresses: &[u64], walker: Arc<Walker>) -> Self {
+    pub fn new(addresses: &[u64], walk_program: Arc<WalkProgram>) -> Self {
         let addresses = std::array::from_fn(|index| addresses.get(index).copied().unwrap_or(0));
-        Self { addresses, walker, own_code: Vec::new(), shared_frame: None }
+        Self { addresses, walk_program, own_code: Vec::new(), shared_frame: None }
     }
 }
 

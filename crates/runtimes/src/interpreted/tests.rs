@@ -1,10 +1,11 @@
-//! Walkers on made-up memory.
+//! WalkPrograms on made-up memory.
 
 use bytemuck::Zeroable;
 use profiler_common::{
     interpreter::{CodePart, Frame, MAX_FRAMES, MAX_PART, anchor},
-    walker::{
-        Host, Instruction, LINE_WORDS, MAX_STEPS, Machine, TAIL_WORDS, Walker, input, operation,
+    walk_program::{
+        Host, Instruction, LINE_WORDS, MAX_STEPS, Machine, TAIL_WORDS, WalkProgram, input,
+        operation,
     },
 };
 use proptest::{prelude::*, test_runner::RngSeed};
@@ -38,11 +39,11 @@ impl Memory {
     }
 
     /// Returns whether the walk was cut.
-    fn walk(&mut self, walker: &Walker) -> bool {
+    fn walk(&mut self, walk_program: &WalkProgram) -> bool {
         let mut machine = Machine::zeroed();
         machine.begin(0);
         machine.registers[1..input::COUNT.into()].fill(START);
-        (0..MAX_STEPS).all(|_| machine.step(walker, self));
+        (0..MAX_STEPS).all(|_| machine.step(walk_program, self));
         machine.is_cut()
     }
 }
@@ -86,7 +87,7 @@ impl Host for Memory {
 #[test]
 fn a_name_is_sent_once_until_it_changes_and_a_cycle_is_cut() {
     // A frame has the next, a line, and a name of eight bytes.
-    let walker = assemble(|a, done| {
+    let walk_program = assemble(|a, done| {
         let frame = a.variable(a.address(0));
         a.repeat(|_| {
             done.leave_if(frame.is_zero());
@@ -102,13 +103,13 @@ fn a_name_is_sent_once_until_it_changes_and_a_cycle_is_cut() {
     });
     let mut memory = Memory { words: vec![0; 32], ..Memory::default() };
     memory.words[..6].copy_from_slice(&[START + 24, 0x0700, 1, 0, 0x0900, 2]);
-    assert!(!memory.walk(&walker) && !memory.walk(&walker));
+    assert!(!memory.walk(&walk_program) && !memory.walk(&walk_program));
     assert_eq!(Vec::from_iter(memory.frames.iter().map(|it| it.position)), [7, 9, 7, 9]);
     assert_eq!(memory.records.len(), 4);
 
     (memory.words[2], memory.words[3]) = (3, START);
     memory.frames.clear();
-    assert!(memory.walk(&walker));
+    assert!(memory.walk(&walk_program));
     assert_eq!((memory.frames.len() as u64, memory.records.len()), (MAX_FRAMES, 6));
 }
 
@@ -116,16 +117,16 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn any_walker_on_any_memory_stays_within_its_bounds(
+    fn any_walk_program_on_any_memory_stays_within_its_bounds(
         code in prop::collection::vec((1..=operation::FRAME, 0..40_u16, 0..40_u16, 0..40_u16, -9..300_i32), 40),
         words in prop::collection::vec(prop_oneof![START..START + 2048, 0..99_u64, any::<u64>()], 256),
     ) {
-        let mut walker = Walker::zeroed();
-        for (slot, (operation, target, left, right, constant)) in walker.instructions.iter_mut().zip(code) {
+        let mut walk_program = WalkProgram::zeroed();
+        for (slot, (operation, target, left, right, constant)) in walk_program.instructions.iter_mut().zip(code) {
             *slot = Instruction { operation, target, left, right, constant };
         }
         let (mut memory, mut cache) = (Memory { words, ..Memory::default() }, CodeCache::default());
-        memory.walk(&walker);
+        memory.walk(&walk_program);
         memory.records.iter().for_each(|record| _ = cache.receive(record, crate::INTERPRETERS));
         prop_assert!(memory.frames.len() as u64 <= MAX_FRAMES);
         prop_assert!(memory.records.iter().all(|it| it.len() <= size_of::<CodePart>() + MAX_PART as usize));

@@ -3,7 +3,7 @@
 //! On x86-64 the thread pointer points at a thread's control block, and its variables lie below that. On arm64 it
 //! points between the two, and they lie the other way round.
 
-use profiler_common::walker::input;
+use profiler_common::walk_program::input;
 use profiler_cpu::IS_ARM64;
 
 use super::assembler::{Assembler, Condition, Value};

@@ -19,7 +19,7 @@ use crate::jit::unnamed::Fingerprint;
 const MAX_READ: u64 = 1 << 20;
 const MAX_FILE: u64 = 4 << 30;
 /// If the last bytes that were read have changed, the file has been written anew.
-const WITNESS: usize = 64;
+const CANARY_BYTES: usize = 64;
 
 #[derive(Default)]
 pub struct Update {
@@ -40,7 +40,7 @@ struct Progress {
     seen: Option<(u64, u64, i64)>,
     offset: u64,
     /// Some bytes that were read, and where.
-    witness: (u64, Vec<u8>),
+    canary: (u64, Vec<u8>),
 }
 
 pub struct Reader {
@@ -169,7 +169,7 @@ impl Progress {
             let mut bytes = vec![0; len.min(file.version.size.saturating_sub(offset)) as usize];
             reader.read_at(&mut bytes, offset).map(|len| bytes.truncate(len)).map(|()| bytes)
         };
-        if read(self.witness.0, self.witness.1.len() as u64)? != self.witness.1 {
+        if read(self.canary.0, self.canary.1.len() as u64)? != self.canary.1 {
             *self = Self::default();
         } else if self.offset > MAX_FILE {
             return Err(io::Error::other("only its first 4 GiB are read"));
@@ -186,8 +186,8 @@ impl Progress {
         };
         if used > 0 {
             let known = &bytes[..used.min(bytes.len())];
-            let start = known.len().saturating_sub(WITNESS);
-            self.witness = (self.offset + start as u64, known[start..].into());
+            let start = known.len().saturating_sub(CANARY_BYTES);
+            self.canary = (self.offset + start as u64, known[start..].into());
         }
         self.offset += used as u64;
         update.has_more |= is_full;

@@ -30,7 +30,7 @@ use self::{
     table::Table,
     unnamed::Unnamed,
 };
-use crate::{Context, Encounter, Instance, Loader, Now, Output, Runtime, StackFrame, Urgency};
+use crate::{Context, Detection, Instance, Loader, Now, Output, Runtime, StackFrame, Urgency};
 
 /// How often the files of a process that runs are read.
 const READ_NANOS: u64 = SECOND / 10;
@@ -39,7 +39,7 @@ const CHECK_NANOS: u64 = SECOND / 5;
 /// How often the files of an idle process are looked for.
 const SEARCH_NANOS: u64 = 2 * SECOND;
 /// A reading that takes longer is on a hung mount, and nothing waits for it.
-const PATIENCE_NANOS: u64 = SECOND;
+const READ_TIMEOUT_NANOS: u64 = SECOND;
 /// How long a process that has ended is kept for its last reading.
 const LAST_READING_SWEEPS: u32 = 5;
 /// For the tables of all processes together.
@@ -74,10 +74,10 @@ impl Runtime for Jit {
 
     fn attach(
         &mut self,
-        encounter: &Encounter<'_>,
+        detection: &Detection<'_>,
         context: &mut Context<'_>,
     ) -> Option<Box<dyn Instance>> {
-        encounter.module.filter(|module| module.info.kind == FrameKind::Jit)?;
+        detection.module.filter(|module| module.info.kind == FrameKind::Jit)?;
         let header = &context.sample.header;
         let (path, language) = launchers::identify(context.space);
         // Its addresses mean nothing in another process.
@@ -245,7 +245,7 @@ impl Instance for CodeMaps {
         {
             reader.notice(header.uid, context.space);
         }
-        let is_hung = self.reader.is_none() && header.time > schedule.read_at + PATIENCE_NANOS;
+        let is_hung = self.reader.is_none() && header.time > schedule.read_at + READ_TIMEOUT_NANOS;
         let must_wait = schedule.has_times && header.time > schedule.known_until && !is_hung;
         if must_wait {
             schedule.ask(header.time);
@@ -302,7 +302,8 @@ impl Instance for CodeMaps {
         if self.schedule.is_due(now.monotonic, !self.unnamed.is_empty()) {
             self.start_reading(now.monotonic);
         }
-        self.schedule.asked_at.is_some() && now.monotonic < self.schedule.read_at + PATIENCE_NANOS
+        self.schedule.asked_at.is_some()
+            && now.monotonic < self.schedule.read_at + READ_TIMEOUT_NANOS
     }
 
     /// A process that has ended gets one more reading.

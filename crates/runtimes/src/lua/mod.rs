@@ -3,7 +3,7 @@
 //! A function has no name. As in Lua's own tracebacks, it gets that of the variable through which it was called.
 
 mod names;
-mod walker;
+mod walk_program;
 
 use profiler_process::ScriptReader;
 use profiler_sys::bytes::{read, text};
@@ -57,7 +57,7 @@ impl Interpreter for Lua {
             let execute = execute.or_else(|| loop_called_by(binary, call?, 2)).unwrap_or(0);
             Ok(Build {
                 own_code: binary.code_of_library(&["lua"]),
-                ..Build::new(&[identity, execute], walker::write())
+                ..Build::new(&[identity, execute], walk_program::write())
             })
         })?;
         // A server that has an older Lua linked in spends little of its time there, and lacks nothing otherwise.

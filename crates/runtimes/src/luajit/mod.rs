@@ -4,7 +4,7 @@
 //! compiled traces run. A function that a trace has inlined has no frame, and counts as its caller.
 
 mod names;
-mod walker;
+mod walk_program;
 
 use profiler_common::interpreter::anchor;
 use profiler_cpu::{IS_ARM64, PlainRule};
@@ -58,12 +58,12 @@ impl Interpreter for LuaJit {
             };
             // Every build for arm64 has 64-bit ones.
             let listing = Listing::new(binary.elf, stack_height, 32).first_path();
-            if !IS_ARM64 && !listing.fields().any(|it| it == walker::STATE_TOP) {
+            if !IS_ARM64 && !listing.fields().any(|it| it == walk_program::STATE_TOP) {
                 return Err("this build has 32-bit references".into());
             }
             Ok(Build {
                 own_code: binary.code_of_library(&["lua", "lj_"]),
-                ..Build::new(&[stack_height], walker::write())
+                ..Build::new(&[stack_height], walk_program::write())
             })
         })
     }

@@ -21,9 +21,9 @@ const ENTRY_BYTES: usize = 200;
 
 /// Words of memory that stay as they are for as long as something does.
 #[derive(Clone, Default)]
-pub struct Witness(Vec<(u64, u64)>);
+pub struct Canary(Vec<(u64, u64)>);
 
-impl Witness {
+impl Canary {
     /// Reads a word, and notes it.
     pub fn word(&mut self, memory: &mut Memory, object: u64, offset: u64) -> Option<u64> {
         let word = memory.word(object, offset)?;
@@ -45,8 +45,8 @@ pub trait Weigh {
 pub struct Found<T> {
     pub range: Range<u64>,
     pub value: T,
-    pub witness: Witness,
-    /// Equal for two readings that name a sample alike, though their witnesses differ.
+    pub canary: Canary,
+    /// Equal for two readings that name a sample alike, though their canaries differ.
     pub identity: u64,
     /// Whether it is of a kind that may live only for moments.
     pub is_transient: bool,
@@ -86,7 +86,7 @@ impl<T: Weigh> Cache<T> {
         self.get_unless(address, memory, |_, _| false, read)
     }
 
-    /// The same where a witness can outlive its thing, as freed objects keep their contents. An entry that the
+    /// The same where a canary can outlive its thing, as freed objects keep their contents. An entry that the
     /// sample `contradicts` is read again.
     pub fn get_unless(
         &mut self,
@@ -164,7 +164,7 @@ impl<T: Weigh> Cache<T> {
         start
     }
 
-    /// See [`Walker::trim`](super::Walker::trim).
+    /// See [`StackWalker::trim`](super::StackWalker::trim).
     pub fn trim(&mut self, bytes: usize) -> usize {
         let weigh = |entry: &Entry<T>| ENTRY_BYTES + entry.found.value.bytes();
         let total: usize = self.0.values().map(weigh).sum();
@@ -187,9 +187,9 @@ impl<T: Weigh> Cache<T> {
 impl<T> Entry<T> {
     /// Returns where it starts, unless it has changed. What a process that has ended last had, it keeps.
     fn confirm(&mut self, memory: &Memory) -> Option<u64> {
-        let witness = &self.found.witness.0;
+        let canary = &self.found.canary.0;
         if self.last_seen < memory.sampled_at {
-            if witness.is_empty() || memory.source.holds(witness) {
+            if canary.is_empty() || memory.source.holds(canary) {
                 self.last_seen = memory.now;
             } else if !memory.source.has_ended() {
                 return None;
@@ -234,9 +234,9 @@ mod tests {
             memory.begin_batch(now * SECOND);
             memory.sampled_at = sampled_at * SECOND + 1;
             let read = |memory: &mut Memory| {
-                let mut witness = Witness::default();
-                let value = witness.word(memory, 64, 0)?;
-                Some(Found { range: 64..128, value, witness, identity: value, is_transient })
+                let mut canary = Canary::default();
+                let value = canary.word(memory, 64, 0)?;
+                Some(Found { range: 64..128, value, canary, identity: value, is_transient })
             };
             cache.get(100, &mut memory, read).ok().copied()
         };
@@ -265,7 +265,7 @@ mod tests {
             let found = Found {
                 range: 64..128,
                 value: 7,
-                witness: Witness::default(),
+                canary: Canary::default(),
                 identity: 7,
                 is_transient: true,
             };

@@ -11,7 +11,7 @@ use profiler_unwind::{Cursor, Step};
 use rustc_hash::FxHashMap;
 
 use super::{
-    CodeRanges, Name, Shared, Thread, Walked, Walker,
+    CodeRanges, Name, Shared, StackWalker, Thread, Walked,
     reader::{Answers, Batch, Failure, Reader, SampleKey},
 };
 use crate::{Context, Instance, Now, Output, Stack, StackFrame, Urgency};
@@ -26,7 +26,7 @@ const MAX_WALKS: usize = 256;
 /// A process that could not be read is left alone for this long.
 const RETRY_NANOS: u64 = 5 * SECOND;
 /// A reading that takes longer is on a hung mount, and nothing waits for it.
-const PATIENCE_NANOS: u64 = 2 * SECOND;
+const READ_TIMEOUT_NANOS: u64 = 2 * SECOND;
 /// A process that has had no sample for this long loses its caches.
 const IDLE_NANOS: u64 = 300 * SECOND;
 /// Many programs end young, so this much of each is read without delay.
@@ -88,7 +88,7 @@ impl Process {
         shared: Shared,
         module: Arc<Module>,
         has_builtins: bool,
-        walker: Box<dyn Walker>,
+        walker: Box<dyn StackWalker>,
         context: &Context<'_>,
     ) -> Self {
         let header = &context.sample.header;
@@ -133,7 +133,7 @@ impl Process {
         context: &mut Context<'_>,
     ) -> Option<Step> {
         let header = &context.sample.header;
-        let is_hung = self.reader.is_none() && header.time > self.read_at + PATIENCE_NANOS;
+        let is_hung = self.reader.is_none() && header.time > self.read_at + READ_TIMEOUT_NANOS;
         let has_failed =
             self.failure.as_ref().is_some_and(|(_, at)| header.time < at + RETRY_NANOS);
         if !context.may_wait || is_hung || has_failed {

@@ -2,7 +2,7 @@
 //! memory says what they are.
 //!
 //! Reading that can block, so a worker does it. When the unwinder meets such a frame, the sample waits.
-//! After the drain, a worker takes all that wait, and a [`Walker`] follows each through the runtime's
+//! After the drain, a worker takes all that wait, and a [`StackWalker`] follows each through the runtime's
 //! frames as far as the next native one. The unwinder then starts again, and is told those steps.
 
 mod cache;
@@ -26,11 +26,11 @@ use profiler_sys::workers::Workers;
 use rustc_hash::FxBuildHasher;
 
 pub use self::{
-    cache::{Cache, Found, Miss, Weigh, Witness, identity_of},
+    cache::{Cache, Canary, Found, Miss, Weigh, identity_of},
     memory::{Memory, Source},
-    walk::{CodeRanges, Name, Site, Thread, Walked, Walker, walk_from, walk_from_any},
+    walk::{CodeRanges, Name, Site, StackWalker, Thread, Walked, walk_from, walk_from_any},
 };
-use crate::{Context, Encounter, Instance, Runtime};
+use crate::{Context, Detection, Instance, Runtime};
 
 const MAX_USERS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
@@ -42,11 +42,11 @@ pub trait Machine: Loader + Copy + 'static {
     const HAS_BUILTINS: bool = false;
 
     fn language(self) -> Language;
-    /// `None` unless the encounter is with its binary.
-    fn walker(self, encounter: &Encounter<'_>) -> Option<Box<dyn Walker>>;
+    /// `None` unless the detection is with its binary.
+    fn walker(self, detection: &Detection<'_>) -> Option<Box<dyn StackWalker>>;
 
     /// Tells its kernel half, if it has one, of a process that has got a walker.
-    fn announce(self, _encounter: &Encounter<'_>, _context: &mut Context<'_>) {}
+    fn announce(self, _encounter: &Detection<'_>, _context: &mut Context<'_>) {}
 }
 
 /// By name and user, so that no one's functions can rename another's.
@@ -84,11 +84,11 @@ impl<M: Machine> Runtime for Managed<M> {
 
     fn attach(
         &mut self,
-        encounter: &Encounter<'_>,
+        detection: &Detection<'_>,
         context: &mut Context<'_>,
     ) -> Option<Box<dyn Instance>> {
-        let walker = self.machine.walker(encounter)?;
-        self.machine.announce(encounter, context);
+        let walker = self.machine.walker(detection)?;
+        self.machine.announce(detection, context);
         let owner = context.sample.header.uid;
         let new = || {
             let (language, named) =

@@ -4,7 +4,7 @@ use std::io;
 
 use profiler_sys::{SECOND, memory::ProcessMemory};
 
-use super::{CodeRanges, Memory, Thread, Walked, Walker};
+use super::{CodeRanges, Memory, StackWalker, Thread, Walked};
 
 /// Adding up what the caches take costs as much as many walks.
 const TRIM_NANOS: u64 = 2 * SECOND;
@@ -55,13 +55,13 @@ pub struct Reader {
     /// See [`ProcessMemory::open`].
     user: Option<u32>,
     memory: Option<Memory>,
-    walker: Box<dyn Walker>,
+    walker: Box<dyn StackWalker>,
     trimmed_at: u64,
     pub bytes: usize,
 }
 
 impl Reader {
-    pub fn new(pid: u32, user: Option<u32>, walker: Box<dyn Walker>) -> Self {
+    pub fn new(pid: u32, user: Option<u32>, walker: Box<dyn StackWalker>) -> Self {
         Self { pid, user, memory: None, walker, trimmed_at: 0, bytes: 0 }
     }
 

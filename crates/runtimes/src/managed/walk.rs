@@ -10,7 +10,7 @@ use profiler_unwind::{MAX_FRAMES, Step};
 use super::{Memory, Miss};
 
 /// The part of an instance that reads its process. It runs on a worker.
-pub trait Walker: Send {
+pub trait StackWalker: Send {
     /// Is called before each batch of walks. An error says why the process cannot be read.
     fn prepare(&mut self, _memory: &mut Memory) -> Result<(), String> {
         Ok(())

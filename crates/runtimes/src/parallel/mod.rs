@@ -38,12 +38,12 @@ use self::{
     scheduling::Scheduling,
     shape::Shape,
 };
-use crate::{Context, Encounter, Instance, Loader, Now, Output, Runtime, StackFrame, Urgency};
+use crate::{Context, Detection, Instance, Loader, Now, Output, Runtime, StackFrame, Urgency};
 
 const HOLD_NANOS: i64 = NANOS_PER_SECOND * 3 / 4;
 const ACTIVE_NANOS: i64 = 10 * NANOS_PER_SECOND;
 /// A reading of sleeping threads that takes longer is not waited for.
-const PATIENCE_NANOS: i64 = NANOS_PER_SECOND;
+const READ_TIMEOUT_NANOS: i64 = NANOS_PER_SECOND;
 const SCHEDULING_NANOS: i64 = 2 * NANOS_PER_SECOND;
 /// These two are for all programs together.
 const MAX_HELD_FRAMES: usize = 400_000;
@@ -84,10 +84,10 @@ impl Runtime for Parallel {
     }
     fn attach(
         &mut self,
-        encounter: &Encounter<'_>,
+        detection: &Detection<'_>,
         context: &mut Context<'_>,
     ) -> Option<Box<dyn Instance>> {
-        encounter
+        detection
             .module
             .filter(|module| module.role == Role::Runtime || Functions::of(module).is_some())?;
         Some(Box::new(Stitcher {
@@ -243,7 +243,7 @@ impl Instance for Stitcher {
         }
         // Distances are taken either way, as the clock may have been set back.
         let (now, age) = (now.wall(), |time: i64| (now.wall() - time).abs());
-        self.sleepers_asked_at.take_if(|asked| age(*asked) > HOLD_NANOS + PATIENCE_NANOS);
+        self.sleepers_asked_at.take_if(|asked| age(*asked) > HOLD_NANOS + READ_TIMEOUT_NANOS);
         let hold = if self.sleepers_asked_at.is_some() { 3 * HOLD_NANOS } else { HOLD_NANOS };
         while self
             .held

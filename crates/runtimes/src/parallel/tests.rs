@@ -10,7 +10,7 @@ use profiler_sample::{Frame, Module, ModuleInfo, Naming, Sample, Task};
 use profiler_sys::workers::Workers;
 
 use super::Parallel;
-use crate::interface::{Context, Encounter, Instance, Now, Output, Runtime, Urgency};
+use crate::interface::{Context, Detection, Instance, Now, Output, Runtime, Urgency};
 
 const PRIMARY: u32 = 1;
 const WORKER: u32 = 2;
@@ -48,8 +48,8 @@ impl Program {
             space: &space,
             output: &mut output,
         };
-        let encounter = Encounter { module: Some(&modules[2]), ..Encounter::default() };
-        let stitcher = Parallel::new(Workers::manual()).attach(&encounter, &mut context).unwrap();
+        let detection = Detection { module: Some(&modules[2]), ..Detection::default() };
+        let stitcher = Parallel::new(Workers::manual()).attach(&detection, &mut context).unwrap();
         Self { stitcher, output, modules }
     }
 

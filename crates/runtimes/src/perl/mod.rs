@@ -2,11 +2,11 @@
 //!
 //! An interpreter has a stack of contexts, for its calls, loops and blocks, and begins another for a callback.
 
-mod walker;
+mod walk_program;
 
 use profiler_process::ScriptReader;
 
-use self::walker::Layout;
+use self::walk_program::Layout;
 use crate::interpreted::{
     Build, Interpreter, Names,
     binary::Binary,
@@ -51,7 +51,10 @@ impl Interpreter for Perl {
             };
             let layout =
                 Layout::of(version, is_threaded).ok_or(format!("this is version 5.{version}"))?;
-            Ok(Build::new(&[variables.0, variables.1, run.unwrap_or(0)], walker::write(&layout)))
+            Ok(Build::new(
+                &[variables.0, variables.1, run.unwrap_or(0)],
+                walk_program::write(&layout),
+            ))
         })
     }
 

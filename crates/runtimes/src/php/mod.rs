@@ -2,11 +2,11 @@
 //!
 //! Each call of `execute_ex` runs a group of frames, and the code that the JIT generates runs in its frame.
 
-mod walker;
+mod walk_program;
 
 use profiler_process::ScriptReader;
 
-use self::walker::Layout;
+use self::walk_program::Layout;
 use crate::interpreted::{
     Build, Interpreter, Names, OwnFrame, WayOut,
     binary::{Binary, version_numbers},
@@ -52,7 +52,7 @@ impl Interpreter for Php {
             let body = Listing::new(binary.elf, execute, PROLOGUE_BYTES).rule_of_body();
             Ok(Build {
                 shared_frame: body.map(|rule| (execute, rule)),
-                ..Build::new(&[globals, execute], walker::write(&layout))
+                ..Build::new(&[globals, execute], walk_program::write(&layout))
             })
         })
     }

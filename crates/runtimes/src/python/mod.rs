@@ -5,7 +5,7 @@
 
 mod layout;
 mod lines;
-mod walker;
+mod walk_program;
 
 use profiler_process::ScriptReader;
 use profiler_profile::FrameKind;
@@ -45,7 +45,7 @@ impl Interpreter for Python {
     fn recognize(&self, binary: &Binary<'_>) -> Option<Result<Build, String>> {
         Some(layout::recognize(binary)?.map(|(addresses, layout)| Build {
             own_code: binary.code_of_library(&["Py", "_Py"]),
-            ..Build::new(&addresses, walker::write(&layout))
+            ..Build::new(&addresses, walk_program::write(&layout))
         }))
     }
 

@@ -5,7 +5,7 @@
 mod layout;
 mod lines;
 mod names;
-mod walker;
+mod walk_program;
 
 use profiler_process::ScriptReader;
 
@@ -40,7 +40,7 @@ impl Interpreter for Ruby {
     fn recognize(&self, binary: &Binary<'_>) -> Option<Result<Build, String>> {
         binary.has("ruby_api_version").then(|| {
             let (symbols, layout) = layout::recognize(binary)?;
-            Ok(Build::new(&[symbols], walker::write(&layout)))
+            Ok(Build::new(&[symbols], walk_program::write(&layout)))
         })
     }
 

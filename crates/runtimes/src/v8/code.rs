@@ -11,7 +11,7 @@ use super::{
     layout::Layout,
     positions::{Position, position_at},
 };
-use crate::managed::{Found, Memory, Site, Weigh, Witness, identity_of};
+use crate::managed::{Canary, Found, Memory, Site, Weigh, identity_of};
 
 const SHARED_DATA: u64 = 8;
 const KIND: u64 = 0xf;
@@ -45,11 +45,11 @@ impl Bytecode {
         functions: &mut Functions,
         memory: &mut Memory,
     ) -> Option<Found<Self>> {
-        let (owner, mut witness) =
+        let (owner, mut canary) =
             candidates.iter().find_map(|it| Some((*it, owns(*it, address, layout, memory)?)))?;
         let shared = functions.get(owner, layout, memory)?;
-        Functions::witness(owner, layout, &mut witness, memory)?;
-        witness.word(memory, address, 0)?;
+        Functions::canary(owner, layout, &mut canary, memory)?;
+        canary.word(memory, address, 0)?;
         let (identity, is_transient) = (shared.identity, shared.is_transient(memory));
         let script = field(memory, owner, layout.shared_script)?;
         let value = Self {
@@ -60,7 +60,7 @@ impl Bytecode {
             length: heap::length(memory, address)?,
             sites: FxHashMap::default(),
         };
-        Some(Found { range: address..address + 8, value, witness, identity, is_transient })
+        Some(Found { range: address..address + 8, value, canary, identity, is_transient })
     }
 
     pub fn instructions(&self, layout: &Layout, memory: &mut Memory) -> Option<Vec<u8>> {
@@ -95,17 +95,17 @@ impl Bytecode {
 }
 
 /// A function's data is its bytecode, or leads to it.
-pub fn owns(shared: u64, bytecode: u64, layout: &Layout, memory: &mut Memory) -> Option<Witness> {
-    let mut witness = Witness::default();
-    let mut data = heap::object(witness.word(memory, shared, SHARED_DATA)?)?;
+pub fn owns(shared: u64, bytecode: u64, layout: &Layout, memory: &mut Memory) -> Option<Canary> {
+    let mut canary = Canary::default();
+    let mut data = heap::object(canary.word(memory, shared, SHARED_DATA)?)?;
     for (kind, offset) in
         [(layout.types.code, layout.code_deoptimization), (layout.types.interpreter_data, 8)]
     {
         if data != bytecode && type_of(memory, data)? == kind {
-            data = heap::object(witness.word(memory, data, offset)?)?;
+            data = heap::object(canary.word(memory, data, offset)?)?;
         }
     }
-    (data == bytecode && type_of(memory, data)? == layout.types.bytecode).then_some(witness)
+    (data == bytecode && type_of(memory, data)? == layout.types.bytecode).then_some(canary)
 }
 
 pub enum Tier {
@@ -141,16 +141,16 @@ impl Code {
         memory: &mut Memory,
     ) -> Option<Found<Self>> {
         let (header, object) = header_before(address, lowest, layout, memory)?;
-        let mut witness = Witness::default();
-        witness.word(memory, header, 8)?;
-        let start = witness.word(memory, object, layout.code_start)?;
+        let mut canary = Canary::default();
+        canary.word(memory, header, 8)?;
+        let start = canary.word(memory, object, layout.code_start)?;
         let range = start..start.checked_add(memory.u32(object, layout.code_size)?)?;
         let (mut identity, mut is_transient) = (0, false);
         let tier = match memory.u32(object, layout.code_flags)? & KIND {
             kind if kind < layout.baseline_kind => Tier::Other,
             kind => {
                 let data =
-                    heap::object(witness.word(memory, object, layout.code_deoptimization)?)?;
+                    heap::object(canary.word(memory, object, layout.code_deoptimization)?)?;
                 if kind == layout.baseline_kind {
                     let inner = field_of_type(memory, data, 8, layout.types.bytecode);
                     let is_wrapped = type_of(memory, data)? == layout.types.interpreter_data;
@@ -163,7 +163,7 @@ impl Code {
                     let owner = unwrapped(owner, layout, memory)?;
                     let shared = functions.get(owner, layout, memory)?;
                     // The slot before is a number that no other compilation has.
-                    let number = witness.word(memory, data, 8 + 8 * layout.shared_slot)?;
+                    let number = canary.word(memory, data, 8 + 8 * layout.shared_slot)?;
                     (identity, is_transient) =
                         (identity_of((shared.identity, number)), shared.is_transient(memory));
                     Tier::Optimized(shared, FxHashMap::default())
@@ -173,7 +173,7 @@ impl Code {
         Some(Found {
             range: range.clone(),
             value: Self { object, range, tier },
-            witness,
+            canary,
             identity,
             is_transient,
         })

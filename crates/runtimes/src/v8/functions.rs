@@ -13,7 +13,7 @@ use super::{
     layout::Layout,
     positions::Position,
 };
-use crate::managed::{Cache, Found, Memory, Weigh, Witness, identity_of};
+use crate::managed::{Cache, Canary, Found, Memory, Weigh, identity_of};
 
 const SCRIPT_SOURCE: u64 = 8;
 const SCRIPT_NAME: u64 = 16;
@@ -39,9 +39,9 @@ impl Weigh for Script {
 
 impl Script {
     fn read(address: u64, memory: &mut Memory) -> Option<Found<Self>> {
-        let mut witness = Witness::default();
-        witness.word(memory, address, 0)?;
-        let identity = witness.word(memory, address, SCRIPT_ID)?;
+        let mut canary = Canary::default();
+        canary.word(memory, address, 0)?;
+        let identity = canary.word(memory, address, SCRIPT_ID)?;
         let name = field(memory, address, SCRIPT_NAME)
             .and_then(|it| heap::name(memory, it))
             .unwrap_or_default();
@@ -62,7 +62,7 @@ impl Script {
             first_line: ((memory.word(address, SCRIPT_FIRST_LINE)? >> 32) as u32).wrapping_add(1),
             transient_until: if is_file { 0 } else { memory.now() + SECOND },
         };
-        Some(Found { range: address..address + 8, value, witness, identity, is_transient: false })
+        Some(Found { range: address..address + 8, value, canary, identity, is_transient: false })
     }
 
     fn line_at(&self, offset: u64) -> Option<u32> {
@@ -109,29 +109,29 @@ impl Functions {
         scripts + self.shared.trim(bytes - scripts)
     }
 
-    /// Adds to `witness` what shows that the function is still there.
-    pub fn witness(
+    /// Adds to `canary` what shows that the function is still there.
+    pub fn canary(
         address: u64,
         layout: &Layout,
-        witness: &mut Witness,
+        canary: &mut Canary,
         memory: &mut Memory,
     ) -> Option<u64> {
-        witness.word(memory, address, layout.shared_name)?;
-        let mut script = heap::object(witness.word(memory, address, layout.shared_script)?)?;
+        canary.word(memory, address, layout.shared_name)?;
+        let mut script = heap::object(canary.word(memory, address, layout.shared_script)?)?;
         // In version 11, a debugger or a tool for coverage puts a record of its own in between.
         if type_of(memory, script)? != layout.types.script {
             script = (2..5)
                 .find_map(|slot| field_of_type(memory, script, slot * 8, layout.types.script))?;
         }
-        witness.word(memory, script, SCRIPT_ID).map(|_| script)
+        canary.word(memory, script, SCRIPT_ID).map(|_| script)
     }
 
     /// For a `SharedFunctionInfo` that a frame's code refers to.
     pub fn get(&mut self, address: u64, layout: &Layout, memory: &mut Memory) -> Option<Shared> {
         let read = |memory: &mut Memory| {
             type_of(memory, address).filter(|it| *it == layout.types.shared)?;
-            let mut witness = Witness::default();
-            let script_address = Self::witness(address, layout, &mut witness, memory)?;
+            let mut canary = Canary::default();
+            let script_address = Self::canary(address, layout, &mut canary, memory)?;
             let literal = memory.u32(address, layout.shared_literal_id)?;
             let identity = identity_of((memory.word(script_address, SCRIPT_ID)?, literal));
             let scope =
@@ -158,7 +158,7 @@ impl Functions {
             Some(Found {
                 range: address..address + 8,
                 value,
-                witness,
+                canary,
                 identity,
                 is_transient: false,
             })

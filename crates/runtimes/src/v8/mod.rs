@@ -28,8 +28,8 @@ use profiler_sample::Recognition;
 
 pub use self::{layout::Layout, walk::Engine};
 use crate::{
-    Context, Encounter, Loader,
-    managed::{Machine, Walker},
+    Context, Detection, Loader,
+    managed::{Machine, StackWalker},
 };
 
 const REMEDY: &str =
@@ -64,12 +64,12 @@ impl Machine for V8 {
         Language::new("javascript", "v8js", REMEDY)
     }
 
-    fn walker(self, encounter: &Encounter<'_>) -> Option<Box<dyn Walker>> {
-        Some(Box::new(Engine::new(Recognition::layout::<Layout>(encounter.recognitions)?)))
+    fn walker(self, detection: &Detection<'_>) -> Option<Box<dyn StackWalker>> {
+        Some(Box::new(Engine::new(Recognition::layout::<Layout>(detection.recognitions)?)))
     }
 
-    fn announce(self, encounter: &Encounter<'_>, context: &mut Context<'_>) {
-        let Some(layout) = Recognition::layout::<Layout>(encounter.recognitions) else { return };
+    fn announce(self, detection: &Detection<'_>, context: &mut Context<'_>) {
+        let Some(layout) = Recognition::layout::<Layout>(detection.recognitions) else { return };
         let Layout { function_shared, shared_script, .. } = *layout;
         let offsets = profiler_common::v8::Offsets { function_shared, shared_script };
         context.output.kernel.push(KernelRequest::Update {

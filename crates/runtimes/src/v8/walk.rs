@@ -23,7 +23,7 @@ use super::{
     positions::baseline_bytecode_at,
 };
 use crate::managed::{
-    Cache, CodeRanges, Memory, Miss, Name, Site, Thread, Walked, Walker, walk_from,
+    Cache, CodeRanges, Memory, Miss, Name, Site, StackWalker, Thread, Walked, walk_from,
 };
 
 const MARK: u64 = 8;
@@ -75,7 +75,7 @@ impl Engine {
     }
 }
 
-impl Walker for Engine {
+impl StackWalker for Engine {
     /// It goes on through native frames. If those keep frame pointers, that spares a second walk.
     fn walk(&mut self, thread: &Thread, code: &CodeRanges, memory: &mut Memory) -> Vec<Walked> {
         let mut walk = Walk { engine: self, memory, thread, stack: &thread.stack, code };

@@ -19,7 +19,7 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     kernel_frames::KernelFrames,
-    ledger::{Claim, Ledger},
+    ledger::{Ledger, Route},
     requests::Requests,
     stacks::{Job, Stacks},
     wait_kinds,
@@ -42,7 +42,7 @@ struct Pending {
     details: Details,
     /// Outermost first.
     kernel_frames: Vec<Frame>,
-    claim: Claim,
+    route: Route,
     /// How often its stack has been read, if the thread is asleep.
     readings: u8,
     /// Its sample from before that.
@@ -270,7 +270,7 @@ impl Pipeline {
         }
         let (mut kernel_frames, process) =
             (self.kernel.frames(&raw, event), self.processes.key(header.pid, header.start_time));
-        let Some(claim) = self.ledger.claim(&raw, event, &kernel_frames) else {
+        let Some(route) = self.ledger.route(&raw, event, &kernel_frames) else {
             return self.inbox.recycle(raw.stack);
         };
         if raw.has_flag(sample_flag::RELEASER) {
@@ -279,7 +279,7 @@ impl Pipeline {
         let is_unread =
             raw.has_flag(sample_flag::ASLEEP) && !raw.has_flag(sample_flag::NO_USER_STACK);
         let pending =
-            Pending { event, cgroup, kernel_frames, claim, ..self.pending(raw, process, true) };
+            Pending { event, cgroup, kernel_frames, route, ..self.pending(raw, process, true) };
         if is_unread && self.unread.len() < MAX_UNREAD {
             self.unread.push_back(pending)
         } else {
@@ -300,7 +300,7 @@ impl Pipeline {
             cgroup: None,
             details,
             kernel_frames: Vec::new(),
-            claim: Claim::default(),
+            route: Route::default(),
             readings: 0,
             bare: None,
             deadline: self.now.monotonic + MAX_WAIT_NANOS,
@@ -361,7 +361,7 @@ impl Pipeline {
                 && frames.iter().any(|it| it.module.info.is_interpreter)
         };
         let is_asleep =
-            || pending.claim.outcome.as_ref().is_some_and(|it| it.borrow().end.is_none());
+            || pending.route.outcome.as_ref().is_some_and(|it| it.borrow().end.is_none());
         if pending.readings == 1
             && lacks_frames()
             && is_asleep()
@@ -370,7 +370,7 @@ impl Pipeline {
             pending.job.raw = *bare;
             return self.unread.push_back(pending);
         }
-        let Pending { job, event, cgroup, details, kernel_frames, claim, .. } = pending;
+        let Pending { job, event, cgroup, details, kernel_frames, route, .. } = pending;
         let (raw, header) = (&job.raw, &job.raw.header);
         let (time, tid) = (self.now.wall_time_of(header.time), header.tid);
         let Stacks { runtimes, from_runtimes, .. } = &mut self.stacks;
@@ -401,7 +401,7 @@ impl Pipeline {
             is_repeat,
             ..Sample::new(time, header.weight, task, frames)
         };
-        if let Some(sample) = self.ledger.enter(sample, raw, claim, &mut from_runtimes.samples) {
+        if let Some(sample) = self.ledger.enter(sample, raw, route, &mut from_runtimes.samples) {
             let threads = self.processes.get(header.pid).map_or(0, |process| process.threads.len());
             runtimes.hand_on(job.process, sample, threads, from_runtimes);
         }

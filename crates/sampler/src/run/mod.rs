@@ -55,7 +55,7 @@ const HURRY_NANOS: u64 = 2 * SECOND;
 /// twenty times as much.
 const COST_DIVISOR: u64 = 1000;
 /// A process whose `/proc` files block must not keep the others from being sampled.
-const FIRST_SCAN_PATIENCE: Duration = Duration::from_secs(2);
+const FIRST_SCAN_TIMEOUT: Duration = Duration::from_secs(2);
 
 fn at(monotonic: u64) -> Now {
     Now { monotonic, to_wall: sys::monotonic_to_wall() }
@@ -207,7 +207,7 @@ impl Loop {
         let is_command = self.options.scope == Scope::Descendants;
         self.scan(if is_command { Scope::Process(std::process::id()) } else { self.options.scope });
         while (self.is_scanning_all || self.pipeline.preload_runtimes())
-            && self.wait(Vec::new(), FIRST_SCAN_PATIENCE)
+            && self.wait(Vec::new(), FIRST_SCAN_TIMEOUT)
         {
             self.handle_messages();
         }
@@ -236,14 +236,14 @@ impl Loop {
             }
 
             let is_last = self.options.is_recording && self.stopped.is_some();
-            let patience = if is_last { LAST_SYNC_NANOS_OF_RECORDING } else { SYNC_NANOS };
+            let timeout = if is_last { LAST_SYNC_NANOS_OF_RECORDING } else { SYNC_NANOS };
             let is_settled = |asked: u64| {
                 let has_everything = is_drained
                     && self.surveying.is_none_or(|since| since > asked)
                     && self.pipeline.inbox.samples.is_empty()
                     && waiting_since.is_none_or(|since| since > asked)
                     && self.pipeline.count_unfinished(asked) == 0;
-                has_everything || now > asked + patience
+                has_everything || now > asked + timeout
             };
             if self.is_told_to_stop && self.stopped.is_some_and(is_settled) {
                 self.pipeline.retry(u64::MAX);

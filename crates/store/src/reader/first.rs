@@ -35,7 +35,7 @@ const MAX_LABEL_PAIRS: usize = 4_000_000;
 const SELECTION_BYTES: usize = 1024;
 
 /// A query spends at most this long on naming anew.
-const NAMING_PATIENCE: Duration = Duration::from_secs(15);
+const NAMING_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// What the readings of all segments add to.
 pub struct Gathered {
@@ -51,7 +51,7 @@ pub struct Gathered {
 
 impl Gathered {
     pub fn new(deadline: Instant) -> Self {
-        let naming_deadline = deadline.min(Instant::now() + NAMING_PATIENCE);
+        let naming_deadline = deadline.min(Instant::now() + NAMING_TIMEOUT);
         Self {
             origins: Rc::default(),
             period: 0,
@@ -128,7 +128,7 @@ impl Resolver for FirstReading<'_> {
         if let Some(known) = self.visited.selected.get(&(id, tid)) {
             return Ok(*known);
         }
-        memory::claim(SELECTION_BYTES)?;
+        memory::reserve(SELECTION_BYTES)?;
         let selected = self.decide(&self.contexts.get(id)?, tid);
         self.visited.selected.insert((id, tid), selected);
         Ok(selected)
@@ -179,7 +179,7 @@ impl Resolver for FirstReading<'_> {
         if self.gathered.label_pairs > MAX_LABEL_PAIRS {
             return Err(Failure::Query(ReadError::TooManyLabels));
         }
-        memory::claim(part.working_bytes()).map_err(Failure::Query)?;
+        memory::reserve(part.working_bytes()).map_err(Failure::Query)?;
         let sum = part
             .samples
             .iter()

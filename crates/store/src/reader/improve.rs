@@ -34,11 +34,10 @@ pub fn improve(
 
     let mut lists = Vec::new();
     for ((module, known), (ids, targets)) in groups {
-        let Some(patience) = deadline.checked_duration_since(Instant::now()) else { break };
+        let Some(timeout) = deadline.checked_duration_since(Instant::now()) else { break };
         let result = symbolizer.improve(tables.modules[module as usize].clone(), known, targets);
-        lists.extend(
-            result.recv_timeout(patience).map(|named| (module, NameList::new(&ids, named))),
-        );
+        lists
+            .extend(result.recv_timeout(timeout).map(|named| (module, NameList::new(&ids, named))));
     }
     lists
 }

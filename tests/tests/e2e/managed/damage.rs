@@ -8,7 +8,7 @@ use profiler_capture::{RawSample, Scope};
 use profiler_process::AddressSpace;
 use profiler_runtimes::{
     dotnet, hotspot,
-    managed::{CodeRanges, Memory, Name, Source, Thread, Walker},
+    managed::{CodeRanges, Memory, Name, Source, StackWalker, Thread},
     v8,
 };
 use profiler_sampler::{Options, Sampler};
@@ -19,20 +19,20 @@ use rustix::process::Signal;
 const SAMPLES: usize = 30;
 const SEEDS: u64 = 150;
 
-type NewWalker = fn(&Elf<'_>, u64) -> Option<Box<dyn Walker>>;
+type NewWalker = fn(&Elf<'_>, u64) -> Option<Box<dyn StackWalker>>;
 
-pub fn hotspot(elf: &Elf<'_>, bias: u64) -> Option<Box<dyn Walker>> {
+pub fn hotspot(elf: &Elf<'_>, bias: u64) -> Option<Box<dyn StackWalker>> {
     Some(Box::new(hotspot::Jvm::new(hotspot::Exports::read(elf)?, bias)))
 }
 
-pub fn v8(elf: &Elf<'_>, _: u64) -> Option<Box<dyn Walker>> {
+pub fn v8(elf: &Elf<'_>, _: u64) -> Option<Box<dyn StackWalker>> {
     static LAYOUT: std::sync::OnceLock<std::sync::Arc<v8::Layout>> = std::sync::OnceLock::new();
     Some(Box::new(v8::Engine::new(
         LAYOUT.get_or_init(|| v8::Layout::read(elf).unwrap().unwrap().into()).clone(),
     )))
 }
 
-pub fn dotnet(elf: &Elf<'_>, bias: u64) -> Option<Box<dyn Walker>> {
+pub fn dotnet(elf: &Elf<'_>, bias: u64) -> Option<Box<dyn StackWalker>> {
     Some(Box::new(dotnet::Clr::new(dotnet::Exports::read(elf)?.ok()?, bias)))
 }
 

@@ -10,8 +10,10 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use profiler_agent::pool::{MAX_HINTS, MAX_IMAGES, MAX_WALKERS, Settings, Takeover, ThreadHint};
-use profiler_common::{StackHint, interpreter::Binding, walker::Walker};
+use profiler_agent::pool::{
+    MAX_HINTS, MAX_IMAGES, MAX_WALK_PROGRAMS, Settings, Takeover, ThreadHint,
+};
+use profiler_common::{StackHint, interpreter::Binding, walk_program::WalkProgram};
 use profiler_inject::{Obstacle, Server};
 use profiler_settings::Event;
 use profiler_sys::launch::Gate;
@@ -27,8 +29,8 @@ const FIRST_WITH_DEFERRED_TIMERS: [u32; 3] = [5, 10, 0];
 pub struct Agents {
     server: Server<Session>,
     has_perf: bool,
-    /// The IDs of the walkers in the pool, and the next to be replaced.
-    walkers: ([u64; MAX_WALKERS], usize),
+    /// The IDs of the walk programs in the pool, and the next to be replaced.
+    walk_programs: ([u64; MAX_WALK_PROGRAMS], usize),
 }
 
 impl Agents {
@@ -43,7 +45,7 @@ impl Agents {
         };
         let session = Session::new(options, &settings, queue);
         let server = Server::start(settings, session)?;
-        Ok(Self { server, has_perf: perf.is_some(), walkers: Default::default() })
+        Ok(Self { server, has_perf: perf.is_some(), walk_programs: Default::default() })
     }
 
     pub fn launch(&self, gate: Gate) {
@@ -68,10 +70,10 @@ impl Agents {
 
     /// Has the agent take all samples of a process and its forks, with the frames of an interpreter if there is one.
     /// `key` is a sample's `image`, which the queue makes its PID.
-    pub fn take_over(&mut self, key: u64, interpreter: Option<(Binding, Arc<Walker>)>) {
-        let binding = interpreter.as_ref().map(|(binding, walker)| Binding {
-            id: walker.id,
-            slot: self.slot_of(walker),
+    pub fn take_over(&mut self, key: u64, interpreter: Option<(Binding, Arc<WalkProgram>)>) {
+        let binding = interpreter.as_ref().map(|(binding, walk_program)| Binding {
+            id: walk_program.id,
+            slot: self.slot_of(walk_program),
             ..*binding
         });
         let pool = self.server.pool();
@@ -84,12 +86,12 @@ impl Agents {
         });
     }
 
-    fn slot_of(&mut self, walker: &Walker) -> u32 {
-        let (ids, next) = &mut self.walkers;
-        let slot = ids.iter().position(|id| *id == walker.id).unwrap_or_else(|| {
-            let slot = std::mem::replace(next, (*next + 1) % MAX_WALKERS);
-            ids[slot] = walker.id;
-            self.server.pool().walkers[slot].write_from(bytemuck::bytes_of(walker));
+    fn slot_of(&mut self, walk_program: &WalkProgram) -> u32 {
+        let (ids, next) = &mut self.walk_programs;
+        let slot = ids.iter().position(|id| *id == walk_program.id).unwrap_or_else(|| {
+            let slot = std::mem::replace(next, (*next + 1) % MAX_WALK_PROGRAMS);
+            ids[slot] = walk_program.id;
+            self.server.pool().walk_programs[slot].write_from(bytemuck::bytes_of(walk_program));
             slot
         });
         slot as u32

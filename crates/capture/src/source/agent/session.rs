@@ -7,7 +7,9 @@ use profiler_agent::{
     message::{Message, Part, flag},
     pool::{Pool, Settings},
 };
-use profiler_common::{Sample, interpreter::Binding, record_kind, sample_flag, walker::Walker};
+use profiler_common::{
+    Sample, interpreter::Binding, record_kind, sample_flag, walk_program::WalkProgram,
+};
 use profiler_inject::Client;
 use profiler_settings::Event;
 use profiler_sys::{self as sys, SECOND, bytes::read};
@@ -42,7 +44,7 @@ struct Process {
     image: u64,
     threads: usize,
     mappings: Mappings,
-    interpreter: Option<(Binding, Arc<Walker>)>,
+    interpreter: Option<(Binding, Arc<WalkProgram>)>,
 }
 
 pub struct Session {
@@ -135,7 +137,7 @@ impl Session {
     pub fn take_over(
         &mut self,
         pid: u32,
-        interpreter: Option<(Binding, Arc<Walker>)>,
+        interpreter: Option<(Binding, Arc<WalkProgram>)>,
     ) -> Option<u64> {
         let image = self.processes.get(&pid).map(|it| it.image).filter(|it| *it != 0)?;
         for (pid, process) in self.processes.iter_mut().filter(|(_, it)| it.image == image) {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
-use profiler_common::{Sample, StackHint, interpreter::Binding, sample_flag, walker::Walker};
+use profiler_common::{
+    Sample, StackHint, interpreter::Binding, sample_flag, walk_program::WalkProgram,
+};
 use profiler_settings::Event;
 use profiler_sys::thread_files::{Blocked, Runs, ThreadFiles};
 
@@ -24,7 +26,7 @@ pub struct Thread {
     pub stack_ends: [u64; 2],
     /// The agent's. A wait there is not the program's.
     pub own_code: [u64; 2],
-    /// What an interpreter's walker remembers of it.
+    /// What an interpreter's walk program remembers of it.
     memo: u64,
     /// As of the sleep that has been sampled.
     asleep_at: Option<Runs>,
@@ -92,7 +94,7 @@ impl Sleeps {
         &mut self,
         (tid, thread): (u32, &mut Thread),
         (place, runs, time): (Option<Blocked>, Runs, u64),
-        interpreter: Option<&(Binding, Arc<Walker>)>,
+        interpreter: Option<&(Binding, Arc<WalkProgram>)>,
         queue: &Queue,
     ) -> RawSample {
         let registers = place.map(|it| it.registers()).unwrap_or_default();
@@ -113,10 +115,10 @@ impl Sleeps {
             // It says nothing of what the agent's samples need.
             sample.header.flags &= !sample_flag::PARTIAL_STACK;
         }
-        if let Some((binding, walker)) = interpreter.filter(|_| place.is_some()) {
+        if let Some((binding, walk_program)) = interpreter.filter(|_| place.is_some()) {
             let own = (thread.stack_ends, &mut thread.memo);
             let mut send = |record| queue.add_for_runtime(record);
-            self.reader.attach_frames(&mut sample, own, binding, walker, &mut send);
+            self.reader.attach_frames(&mut sample, own, binding, walk_program, &mut send);
         }
         if place.is_some() && thread.files.runs().is_some_and(|it| it.count == runs.count) {
             return sample;

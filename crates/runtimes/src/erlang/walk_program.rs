@@ -4,7 +4,7 @@ use std::{mem::offset_of, sync::Arc};
 
 use profiler_common::{
     interpreter::anchor,
-    walker::{Walker, input},
+    walk_program::{WalkProgram, input},
     x86_64::UserRegisters,
 };
 
@@ -32,7 +32,7 @@ const FROM_FRAME_POINTER: [i32; 2] = [0x48_89ec, 0x48_8be5];
 const MAX_CODE_BYTES: i32 = 96;
 const MAX_NATIVE_WORDS: i32 = 64;
 
-pub fn write(layout: &Layout) -> Arc<Walker> {
+pub fn write(layout: &Layout) -> Arc<WalkProgram> {
     assemble(|a, done| {
         let scheduler = scheduler(a, done);
         let (registers, process, modules) =

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use profiler_common::{
     interpreter::anchor,
-    walker::{Walker, input},
+    walk_program::{WalkProgram, input},
 };
 
 use super::layout::{Entry, Instruction, Layout};
@@ -25,7 +25,7 @@ const SAMPLES_WITHOUT_SEARCH: i32 = 15;
 /// A thread's state holds its `pthread_t`, which its thread pointer gives in glibc and musl alike. It has one in
 /// each interpreter that it has entered, and the newest interpreter comes first. Its first state is also the value of
 /// a `pthread_key_t`, which spares a search through those of all threads.
-pub fn write(layout: &Layout) -> Arc<Walker> {
+pub fn write(layout: &Layout) -> Arc<WalkProgram> {
     assemble(|a, done| {
         let memo = a.input(input::MEMO);
         let interpreter = a.variable(a.address(0).at(layout.interpreters));

@@ -1,7 +1,7 @@
 //! A small machine that reads an interpreter's frames from a process that stands still.
 //!
 //! Each interpreter is a table of instructions, which the daemon makes. The kernel and the agent run the
-//! same table. A walker can only read the sampled process, and its steps and reads are bounded.
+//! same table. A walk program can only read the sampled process, and its steps and reads are bounded.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -28,7 +28,7 @@ pub const MAX_MEASURED: usize = 1024;
 /// The registers that are set before the first instruction. Register 0 is always 0.
 pub mod input {
     pub const THREAD_POINTER: u16 = 1;
-    /// Where the thread's stack ends, or 0. A walker sets it to the stack pointer if no native frame is there.
+    /// Where the thread's stack ends, or 0. A walk program sets it to the stack pointer if no native frame is there.
     pub const STACK_END: u16 = 2;
     /// Keeps the code of one process and user apart from all other.
     pub const SALT: u16 = 3;
@@ -88,13 +88,13 @@ pub struct Instruction {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-pub struct Walker {
+pub struct WalkProgram {
     pub instructions: [Instruction; MAX_INSTRUCTIONS],
     /// A hash of them.
     pub id: u64,
 }
 
-/// Who runs a walker. Each method that returns `bool` says whether it succeeded.
+/// Who runs a walk program. Each method that returns `bool` says whether it succeeded.
 pub trait Host {
     fn read_line(&mut self, line: &mut [u64; LINE_WORDS], address: u64) -> bool;
     /// Fills the first `len` bytes, which are fewer than all, and clears the rest.
@@ -137,14 +137,14 @@ impl Machine {
     }
 
     /// Returns whether to go on.
-    pub fn step(&mut self, walker: &Walker, host: &mut impl Host) -> bool {
-        self.try_step_alone(walker) || self.step_with(walker, host)
+    pub fn step(&mut self, walk_program: &WalkProgram, host: &mut impl Host) -> bool {
+        self.try_step_alone(walk_program) || self.step_with(walk_program, host)
     }
 
     /// The next instruction, the values of its registers `left` and `right`, and the latter plus its constant.
     #[inline(always)]
-    fn fetch<'a>(&self, walker: &'a Walker) -> (&'a Instruction, u64, u64, u64) {
-        let it = &walker.instructions[self.next as usize % MAX_INSTRUCTIONS];
+    fn fetch<'a>(&self, walk_program: &'a WalkProgram) -> (&'a Instruction, u64, u64, u64) {
+        let it = &walk_program.instructions[self.next as usize % MAX_INSTRUCTIONS];
         let [left, right] =
             [it.left, it.right].map(|it| self.registers[usize::from(it) % REGISTERS]);
         (it, left, right, right.wrapping_add_signed(it.constant.into()))
@@ -152,9 +152,9 @@ impl Machine {
 
     /// Makes the next step if that needs no host, as most do not.
     #[inline(always)]
-    pub fn try_step_alone(&mut self, walker: &Walker) -> bool {
+    pub fn try_step_alone(&mut self, walk_program: &WalkProgram) -> bool {
         use operation::*;
-        let (it, left, _, right) = self.fetch(walker);
+        let (it, left, _, right) = self.fetch(walk_program);
         let result = match it.operation {
             LOAD => {
                 let address = left.wrapping_add_signed(it.constant.into());
@@ -190,9 +190,9 @@ impl Machine {
 
     /// For any other step. Returns whether to go on.
     #[inline(always)]
-    pub fn step_with(&mut self, walker: &Walker, host: &mut impl Host) -> bool {
+    pub fn step_with(&mut self, walk_program: &WalkProgram, host: &mut impl Host) -> bool {
         use operation::*;
-        let (it, left, plain_right, right) = self.fetch(walker);
+        let (it, left, plain_right, right) = self.fetch(walk_program);
         let target = usize::from(it.target) % REGISTERS;
         self.next += 1;
         self.registers[target] = match it.operation {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use profiler_common::{
     host::{GENERAL_REGISTERS, KEPT_REGISTERS},
     interpreter::anchor,
-    walker::{Walker, input},
+    walk_program::{WalkProgram, input},
 };
 
 use super::names::{self, CODE};
@@ -48,7 +48,7 @@ const CHUNK_NAME: i32 = 112;
 const STACK_WORDS: i32 = 192;
 const MAX_COROUTINES: i32 = 32;
 
-pub fn write() -> Arc<Walker> {
+pub fn write() -> Arc<WalkProgram> {
     assemble(|a, done| {
         let (stack_size, is_innermost) = (a.stack_size(), a.variable(1));
         let state = running_state(a, stack_size, done);

@@ -7,7 +7,7 @@ use std::{mem::offset_of, sync::Arc};
 use profiler_common::{
     host::GENERAL_REGISTERS,
     interpreter::{Frame, anchor},
-    walker::{Walker, input},
+    walk_program::{WalkProgram, input},
     x86_64::UserRegisters,
 };
 use profiler_cpu::IS_ARM64;
@@ -61,7 +61,7 @@ const LINK_TO_ARGUMENTS: i32 = 3;
 const STACK_WORDS: i32 = 192;
 const MAX_COROUTINES: i32 = 32;
 
-pub fn write() -> Arc<Walker> {
+pub fn write() -> Arc<WalkProgram> {
     assemble(|a, done| {
         let (running, entry) = (running_state(a, done), a.variable(0));
         let (state, trace_base) = (running.at(0), running.at(8));

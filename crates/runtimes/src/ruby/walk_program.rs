@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use profiler_common::{
     interpreter::{Frame, anchor},
-    walker::{Walker, input},
+    walk_program::{WalkProgram, input},
 };
 
 use super::{
@@ -56,7 +56,7 @@ const BODY_FIRST_LINE: i32 = 88;
 const THREAD_LOCAL_WORDS: i32 = 256;
 const RACTOR_WORDS: i32 = 96;
 
-pub fn write(layout: &Layout) -> Arc<Walker> {
+pub fn write(layout: &Layout) -> Arc<WalkProgram> {
     assemble(|a, done| {
         let context = context_of_thread(a, layout);
         done.leave_if(context.is_zero());

@@ -1,7 +1,7 @@
 //! A small process beside the command, which tells which signals were sent to the whole job.
 //!
 //! A signal does not say whether it was sent to one process, to its group, or by a batch system to every process of a
-//! job. The witness is in the same group and job, and nobody has a reason to signal it alone.
+//! job. The sentinel is in the same group and job, and nobody has a reason to signal it alone.
 
 use std::{
     io::{self, Read, Write},
@@ -17,7 +17,7 @@ use profiler_engine::signals::{self, COUNT};
 use rustix::process::{DumpableBehavior, Signal, getppid, kill_process, set_dumpable_behavior};
 
 /// Not that of profctl, so that `pkill profctl` passes it by.
-const NAME: &str = "signal-witness";
+const NAME: &str = "signal-sentinel";
 /// How often it looks at a suspended command, and how long it may take to answer.
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -25,12 +25,12 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 /// For each signal from 1, how often it came.
 pub type Counts = [u8; COUNT as usize];
 
-pub struct Witness {
+pub struct Sentinel {
     process: Child,
     line: UnixStream,
 }
 
-impl Witness {
+impl Sentinel {
     /// Signals must be blocked. It inherits that, and so misses none and survives all.
     pub fn start() -> io::Result<Self> {
         let (line, its_end) = UnixStream::pair()?;
@@ -64,13 +64,13 @@ impl Witness {
     }
 }
 
-impl Drop for Witness {
+impl Drop for Sentinel {
     fn drop(&mut self) {
         _ = self.process.kill().and_then(|()| self.process.wait());
     }
 }
 
-/// In the witness, this does not return.
+/// In the sentinel, this does not return.
 pub fn run_if_asked() {
     if std::env::args_os().next().is_some_and(|name| name == NAME) {
         // `pidof` then cannot tell its program.

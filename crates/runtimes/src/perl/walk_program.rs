@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use profiler_common::{interpreter::anchor, walker::Walker};
+use profiler_common::{interpreter::anchor, walk_program::WalkProgram};
 
 use crate::interpreted::{
     assembler::{Assembler, Text, Value, assemble},
@@ -61,7 +61,7 @@ impl Layout {
     }
 }
 
-pub fn write(layout: &Layout) -> Arc<Walker> {
+pub fn write(layout: &Layout) -> Arc<WalkProgram> {
     assemble(|a, done| {
         let (statement, stack) = if layout.is_threaded {
             let interpreter = interpreter_of_thread(a);

@@ -2,7 +2,7 @@
 
 use std::{mem::offset_of, sync::Arc};
 
-use profiler_common::{interpreter::anchor, walker::Walker, x86_64::UserRegisters};
+use profiler_common::{interpreter::anchor, walk_program::WalkProgram, x86_64::UserRegisters};
 
 use crate::interpreted::{
     assembler::{Text, Value, assemble},
@@ -52,7 +52,7 @@ fn string(object: Value<'_>) -> Text<'_> {
     (object + 24).text(object.at(16))
 }
 
-pub fn write(layout: &Layout) -> Arc<Walker> {
+pub fn write(layout: &Layout) -> Arc<WalkProgram> {
     assemble(|a, done| {
         let frame = a.address(0).at(layout.current_frame);
         // The interpreter keeps its frame and its operation in these, and saves the latter only before a call.
