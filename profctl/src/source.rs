@@ -136,7 +136,7 @@ impl Source {
     /// The selected samples with their code, so that several questions get the same ones while history
     /// grows. They are to be asked for with no range of time.
     pub fn snapshot(&self, query: &Query) -> Result<Self> {
-        let pack = self.ask(Question::Pack(query.clone()))?;
+        let pack = self.ask(Question::pack(query.clone()))?;
         let profile = profiler_formats::read(&pack.body, None)?;
         Ok(Self::of(Origin::Files(Loaded::of_profile(profile, &Selection::default()))))
     }
@@ -233,14 +233,7 @@ impl Source {
         let profile = match &self.origin {
             Origin::Daemon(socket)
                 if base.is_none()
-                    && (self.binary_dirs.is_empty()
-                        || matches!(
-                            question,
-                            Question::Timeline(_)
-                                | Question::Diff(_)
-                                | Question::Explain(_)
-                                | Question::Labels(_)
-                        )) =>
+                    && (self.binary_dirs.is_empty() || !question.is_answered_by_pack()) =>
             {
                 return ask_daemon(socket, question, out);
             }
@@ -252,7 +245,7 @@ impl Source {
                 let fetch = if base.is_some() {
                     Question::Export(export::Options { query, ..Default::default() })
                 } else {
-                    Question::Pack(query)
+                    Question::pack(query)
                 };
                 let mut file = Held::default();
                 ask_daemon(socket, &fetch, &mut file)?;

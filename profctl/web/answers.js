@@ -14,6 +14,7 @@
  *   stitched?: boolean, is_group?: boolean }} Frame
  * @typedef {Summary & { functions: Frame[], more_rows: number,
  *   nodes: Record<"depth" | "function" | "self" | "total", number[]> }} Tree
+ * @typedef {Tree & { base_totals: number[], totals: number[], within_noise: boolean[] }} ComparedTree
  * @typedef {Row & { share_percent: number }} Call
  * @typedef {Row & { callers: { name: string, share_percent: number }[], processes: number,
  *   useful: number, spinning: number, idle_spinning: number, threads: number | null,
@@ -66,7 +67,7 @@
  *   mpi: Summary & { ranks: Rank[], rows: MpiCall[], excess: Excess[], slowest_rank: number | null,
  *     imbalance_percent: number | null, gain: number | null },
  *   diff: Summary & { base: Summary, scale: string, base_scale: number, rows: Change[],
- *     more_rows: number, trees: { selection: Tree, base: Tree } },
+ *     more_rows: number, trees: Record<"selection" | "base", ComparedTree> },
  *   explain: Summary & { base: Span, events: string[], rows: Finding[], more_rows: number },
  *   timeline: Summary & { first_step: Span | null, offset?: number, series: Series[],
  *     oom_kills?: OomKill[] },

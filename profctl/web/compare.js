@@ -11,7 +11,7 @@ import { iso, lengthOf, query, selected } from "./moment.js";
 import { current, go } from "./state.js";
 import { MAX_ROWS, MODULE, amounts, functionLink, largest, table, text } from "./table.js";
 
-/** @import { Answers, Change, Frame, Params, Source } from "./answers.js" */
+/** @import { Answers, Change, Params, Source } from "./answers.js" */
 /** @import { Context } from "./app.js" */
 /** @import { FlameNode } from "./flame-layout.js" */
 /** @import { Column } from "./table.js" */
@@ -46,36 +46,36 @@ function baseRange(source) {
  * @param {Answers["diff"]} diff */
 function difference(diff) {
   const ofBase = Boolean(current().base_widths);
-  // Two runs may call their binary differently.
-  const byName = (/** @type {Frame} */ it) => it.name;
-  const { selection, base } = diff.trees;
-  const [tree, other] = ofBase ? [base, selection] : [selection, base];
-  const others = new Map(layOut(other, byName).map((it) => [it.id, it.size]));
-  /** Then and now. @param {FlameNode} node */
-  const sizes = ({ id, size }) => {
-    const [then, now] = ofBase ? [size, others.get(id) ?? 0] : [others.get(id) ?? 0, size];
-    return [then * diff.base_scale, now];
+  const tree = ofBase ? diff.trees.base : diff.trees.selection;
+  // A zoom holds on both sides, which may call their binary differently.
+  const nodes = layOut(tree, (it) => it.name);
+  const places = new Map(nodes.map((node, index) => [node, index]));
+  /** @param {FlameNode} node */
+  const compared = (node) => {
+    const at = places.get(node) ?? 0;
+    return { then: tree.base_totals[at], now: tree.totals[at], isNoise: tree.within_noise[at] };
   };
   return flameGraph({
     tree,
-    nodes: layOut(tree, byName),
+    nodes,
     controls: [toggle("base_widths", "Widths of the base", ofBase)],
     legends: [
       legend(ofChange(1), "new"),
       legend(ofChange(0.5), "doubled"),
-      legend(ofChange(0), "the same"),
+      legend(ofChange(0), "the same, or within noise"),
       legend(ofChange(-0.5), "halved"),
       legend(ofChange(-1), "gone"),
     ],
     colourOf(node) {
-      const [then, now] = sizes(node);
-      return ofChange((now - then) / Math.max(now, then));
+      const { then, now, isNoise } = compared(node);
+      return ofChange(isNoise ? 0 : (now - then) / Math.max(Math.abs(now), Math.abs(then)));
     },
-    amountOf: (node) =>
-      sizes(node)
-        .map((it, side) => `${side ? "now" : "base"} ${value(it, diff)}`)
-        .join(", "),
-    actions: (node) => (sizes(node)[1] > 0 ? viewsOf(node.frame) : {}),
+    amountOf(node) {
+      const { then, now, isNoise } = compared(node);
+      const note = isNoise && now !== then ? " (within noise)" : "";
+      return `base ${value(then, diff)}, now ${value(now, diff)}${note}`;
+    },
+    actions: (node) => (compared(node).now > 0 ? viewsOf(node.frame) : {}),
   });
 }
 

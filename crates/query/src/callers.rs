@@ -3,22 +3,40 @@
 //! In a recursive stack, the caller is that of the outermost call and the callee that of the
 //! innermost. So the callers add up to the function's total, as do its self time and its callees.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, rc::Rc};
 
 use clap::Args;
-use profiler_profile::LocationId;
+use profiler_profile::{LocationId, Needs, memory};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    FunctionName, Query, QueryError, Row, Summary, View, attribute::Cost, summary::percent,
+    FunctionName, Query, QueryError, Reply, Row, Summary, View,
+    attribute::Cost,
+    kind::{Inputs, Kind, with_lines},
+    summary::percent,
 };
 
-#[derive(Clone, Debug, Default, Args)]
+#[derive(Clone, Debug, Default, Args, Serialize)]
 pub struct Options {
     #[command(flatten)]
+    #[serde(flatten)]
     pub name: FunctionName,
     #[command(flatten)]
+    #[serde(flatten)]
     pub query: Query,
+}
+
+impl Kind for Options {
+    fn needs(&self) -> Needs {
+        with_lines([])
+    }
+
+    fn answer(&self, Inputs { view, .. }: Inputs<'_, '_, '_>) -> Result<Reply, QueryError> {
+        memory::reserve(view.symbols.bytes_as_rows())?;
+        let answer = Rc::new(callers(&view, self)?);
+        let rows = answer.callers.iter().chain(&answer.callees).map(|call| &call.row);
+        Ok(Reply::json(&view, answer.clone())?.showing(rows, Row::lacks_name))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,20 +4,48 @@ use std::io::{self, Write};
 
 use clap::{Args, ValueEnum};
 use profiler_formats::{firefox, folded, llvm, pprof, svg};
-use profiler_profile::symbols::NamedProfile;
+use profiler_profile::{Needs, symbols::NamedProfile};
+use serde::Serialize;
 
-use crate::{Body, Query, QueryError};
+use crate::{
+    Body, Query, QueryError, Reply,
+    kind::{Inputs, Kind, with_addresses},
+};
 
-#[derive(Clone, Debug, Default, Args)]
+/// The most stack frames and samples in an exported file.
+pub const MAX_EXPORTED: usize = 4_000_000;
+
+#[derive(Clone, Debug, Default, Args, Serialize)]
 pub struct Options {
     /// The format to write
     #[arg(long, value_enum, default_value_t)]
     pub format: Format,
     #[command(flatten)]
+    #[serde(flatten)]
     pub query: Query,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+impl Kind for Options {
+    fn needs(&self) -> Needs {
+        match self.format {
+            Format::Firefox => Needs::EVERYTHING,
+            Format::Pprof => Needs::ALL_BUT_STEPS,
+            _ => with_addresses([]),
+        }
+    }
+
+    fn is_about_code(&self) -> bool {
+        self.format == Format::Llvm
+    }
+
+    fn answer(&self, Inputs { view, .. }: Inputs<'_, '_, '_>) -> Result<Reply, QueryError> {
+        let (profile, summary) = view.into_profile(MAX_EXPORTED)?;
+        Ok(Reply::file(self.format.content_type(), summary, self.format.body(profile)?))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Format {
     /// Gzipped protocol buffers, for `go tool pprof` and most backends
     #[default]

@@ -2,18 +2,21 @@
 
 use clap::Args;
 use profiler_profile::symbols::Symbol;
+use serde::Serialize;
 
 use crate::{QueryError, Selection};
 
-#[derive(Clone, Debug, Default, Args)]
+#[derive(Clone, Debug, Default, Args, Serialize)]
 pub struct Query {
     #[command(flatten)]
+    #[serde(flatten)]
     pub selection: Selection,
     #[command(flatten)]
+    #[serde(flatten)]
     pub shaping: Shaping,
 }
 
-#[derive(Clone, Debug, Default, Args)]
+#[derive(Clone, Debug, Default, Args, Serialize)]
 #[command(next_help_heading = "Shaping")]
 pub struct Shaping {
     /// Keep only stacks in which a function's name matches
@@ -40,6 +43,7 @@ pub struct Shaping {
     /// Set for a question about the code itself, to which the markers of [`Activity`](profiler_profile::parallel::Activity)
     /// would be the innermost frames.
     #[arg(skip)]
+    #[serde(skip)]
     pub no_activities: bool,
     /// Show at most N rows; 0 shows all
     #[arg(long, value_name = "N")]

@@ -1,11 +1,53 @@
 //! The call tree in a tenth of the bytes, for drawing all of a large one.
 
+use std::ops::{Deref, DerefMut};
+
+use clap::Args;
 use indexmap::IndexSet;
-use profiler_profile::FrameKind;
+use profiler_profile::{FrameKind, Needs};
 use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 
-use crate::{Row, Summary, View, diff::Diff, tree, tree::Groups};
+use crate::{
+    QueryError, Reply, Row, Summary, View,
+    kind::{Inputs, Kind},
+    tree,
+    tree::Groups,
+};
+
+/// The same as a tree's.
+#[derive(Clone, Debug, Args, Serialize)]
+#[group(skip)]
+pub struct Options {
+    #[command(flatten)]
+    #[serde(flatten)]
+    tree: tree::Options,
+}
+
+impl Kind for Options {
+    fn needs(&self) -> Needs {
+        self.tree.needs()
+    }
+
+    fn answer(&self, Inputs { mut view, .. }: Inputs<'_, '_, '_>) -> Result<Reply, QueryError> {
+        view.merge_parts(tree::MAX_STACKS);
+        Reply::json(&view, flame(&view, &self.tree, |_, _| {}))
+    }
+}
+
+impl Deref for Options {
+    type Target = tree::Options;
+
+    fn deref(&self) -> &tree::Options {
+        &self.tree
+    }
+}
+
+impl DerefMut for Options {
+    fn deref_mut(&mut self) -> &mut tree::Options {
+        &mut self.tree
+    }
+}
 
 #[derive(Serialize)]
 pub struct Flame {
@@ -14,20 +56,6 @@ pub struct Flame {
     functions: Vec<Function>,
     nodes: Nodes,
     more_rows: usize,
-}
-
-#[derive(Serialize)]
-pub(crate) struct Comparison {
-    #[serde(flatten)]
-    pub diff: Diff,
-    pub trees: Sides,
-}
-
-#[derive(Serialize)]
-pub(crate) struct Sides {
-    pub selection: Flame,
-    /// As it is, not scaled.
-    pub base: Flame,
 }
 
 #[derive(Serialize)]
@@ -54,10 +82,16 @@ struct Nodes {
     total: Vec<f64>,
 }
 
-pub fn flame(view: &View<'_>, options: &tree::Options) -> Flame {
+/// `on_node` is told each node's depth and symbol.
+pub(crate) fn flame(
+    view: &View<'_>,
+    options: &tree::Options,
+    mut on_node: impl FnMut(usize, u32),
+) -> Flame {
     let (mut nodes, mut functions) = (Nodes::default(), IndexSet::<_, FxBuildHasher>::default());
     let groups = Groups::of(view, options.by.as_ref());
     let more_rows = tree::visit(view, options, &groups, |depth, symbol, call| {
+        on_node(depth, symbol);
         nodes.depth.push(depth);
         nodes.function.push(functions.insert_full((symbol, call.inlined, call.stitched)).0);
         nodes.own.push(view.share(call.cost.own).0);

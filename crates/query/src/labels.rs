@@ -2,10 +2,14 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use clap::Args;
 use profiler_profile::{Keys, Needs, key};
 use serde::Serialize;
 
-use crate::{Summary, View};
+use crate::{
+    Query, QueryError, Reply, Summary, View,
+    kind::{Inputs, Kind},
+};
 
 const MAX_KEYS: usize = 32;
 const MAX_VALUES: usize = 200;
@@ -21,8 +25,33 @@ const LEFT_OUT: &[&str] = &[
     key::BEHIND_UID,
 ];
 
+#[derive(Clone, Debug, Default, Args, Serialize)]
+pub struct Options {
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub query: Query,
+}
+
+impl Kind for Options {
+    fn needs(&self) -> Needs {
+        let is_selected_by = self.query.selection.keys().iter().any(|it| LEFT_OUT.contains(it));
+        let labels = Keys::AllBut(if is_selected_by { &[] } else { LEFT_OUT });
+        Needs { labels, stacks: false, addresses: false, steps: false }
+    }
+
+    fn is_answered_by_pack(&self) -> bool {
+        false
+    }
+
+    fn answer(&self, Inputs { view, .. }: Inputs<'_, '_, '_>) -> Result<Reply, QueryError> {
+        // It borrows from the view, and is small.
+        let answer = serde_json::json!(labels(&view));
+        Reply::json(&view, answer).map(Reply::without_quality_warning)
+    }
+}
+
 #[derive(Serialize)]
-pub struct Labels<'a> {
+struct Labels<'a> {
     #[serde(flatten)]
     summary: Summary,
     labels: Vec<Label<'a>>,
@@ -36,18 +65,7 @@ struct Label<'a> {
     more_values: usize,
 }
 
-/// `selected_by` are the keys that the selection looks at.
-pub(crate) fn needs(selected_by: &[&str], stacks: bool) -> Needs {
-    let is_needed = selected_by.iter().any(|it| LEFT_OUT.contains(it));
-    Needs {
-        labels: Keys::AllBut(if is_needed { &[] } else { LEFT_OUT }),
-        stacks,
-        addresses: false,
-        steps: false,
-    }
-}
-
-pub(crate) fn labels<'a>(view: &'a View<'_>) -> Labels<'a> {
+fn labels<'a>(view: &'a View<'_>) -> Labels<'a> {
     let sets = view.dictionary.label_sets();
     let mut sums = vec![0_i64; sets.len()];
     view.for_each_part(|part| {

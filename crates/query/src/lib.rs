@@ -1,6 +1,6 @@
 //! Questions about a stream of samples, and their answers.
 //!
-//! A [`Question`] is one typed value, which clap builds from a command line and a route from its
+//! A [`Question`] is one typed value, which clap builds from a command line or from a route's
 //! parameters. Its answer is a fold over a [`View`], so its memory follows the size of the answer.
 
 #![forbid(unsafe_code)]
@@ -21,18 +21,21 @@ pub mod flame;
 mod flaws;
 mod grouping;
 mod hot_loops;
-mod labels;
+mod kind;
+pub mod labels;
 mod lookup;
 pub mod loops;
 mod machine_function;
 mod merge;
 pub mod mpi;
 pub mod offload;
+pub mod pack;
 mod params;
 mod placement;
 mod question;
 mod refine;
 pub mod regions;
+mod reply;
 mod reshape;
 pub mod roofline;
 mod row;
@@ -51,12 +54,14 @@ pub use self::{
     body::Body,
     error::QueryError,
     events::Events,
+    export::MAX_EXPORTED,
     flags::{Query, Shaping},
     grouping::Grouping,
     lookup::FunctionName,
     merge::collect,
-    question::{MAX_EXPORTED, Question, Reply},
+    question::Question,
     refine::Refined,
+    reply::Reply,
     reshape::reshape,
     row::{LoopDetails, Row, Spread},
     selection::{LabelValue, Selection},

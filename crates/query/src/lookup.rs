@@ -6,13 +6,14 @@ use profiler_profile::{
     names::{ALTERNATIVE, Spellings},
     symbols::{Symbol, SymbolFrame},
 };
+use serde::Serialize;
 
 use crate::{QueryError, View};
 
 const MAX_CANDIDATES: usize = 8;
 const NEAR_ENOUGH: f64 = 0.8;
 
-#[derive(Clone, Debug, Default, Args)]
+#[derive(Clone, Debug, Default, Args, Serialize)]
 pub struct FunctionName {
     /// The function, by its name or the end of its name
     pub function: String,

@@ -1,226 +1,87 @@
-//! A question as the parameters of an HTTP request. They are named as the flags are, and read by the
-//! same functions.
+//! A question as the parameters of an HTTP request. They are its flags: clap reads them, and serde writes them.
 
-use std::fmt::Display;
+use clap::{Arg, ArgAction};
+use serde_json::Value;
 
-use clap::ValueEnum;
-use profiler_profile::time::check_time;
+use crate::{QueryError, Question};
 
-use crate::{
-    FunctionName, Grouping, Query, QueryError, Question,
-    flags::{check_pattern, parse_percent},
-    grouping::GroupingParser,
-};
-
-type Setter<'a> = Box<dyn FnMut(&str) -> Result<(), String> + 'a>;
-
-/// One field of a question.
-struct Param<'a> {
-    name: &'static str,
-    /// Empty if it is not set.
-    values: Vec<String>,
-    set: Setter<'a>,
-}
-
-fn param<'a, T, E: Display>(
-    name: &'static str,
-    values: Vec<String>,
-    parse: impl Fn(&str) -> Result<T, E> + 'a,
-    mut store: impl FnMut(T) + 'a,
-) -> Param<'a> {
-    Param {
-        name,
-        values,
-        set: Box::new(move |text| parse(text).map(&mut store).map_err(|error| error.to_string())),
+/// The words of a command line that say the same as one parameter.
+fn as_flag(flag: &Arg, value: &str) -> Result<Option<String>, QueryError> {
+    let name = flag.get_long().unwrap_or_default();
+    match value {
+        _ if flag.get_action().takes_values() => Ok(Some(format!("--{name}={value}"))),
+        "" | "1" | "true" => Ok(Some(format!("--{name}"))),
+        "0" | "false" => Ok(None),
+        _ => Err(QueryError::Usage(format!(
+            "invalid value '{value}' for '--{name}': it is true or false"
+        ))),
     }
 }
 
-fn optional<'a, T: Display, E: Display>(
-    name: &'static str,
-    field: &'a mut Option<T>,
-    parse: impl Fn(&str) -> Result<T, E> + 'a,
-) -> Param<'a> {
-    param(name, field.iter().map(T::to_string).collect(), parse, |value| *field = Some(value))
+/// Clap's first paragraph, on one line.
+fn usage_error(error: clap::Error) -> QueryError {
+    let text = error.to_string();
+    let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+    QueryError::Usage(Vec::from_iter(cause.lines().map(str::trim)).join(" "))
 }
 
-fn always<'a, T: Display, E: Display>(
-    name: &'static str,
-    field: &'a mut T,
-    parse: impl Fn(&str) -> Result<T, E> + 'a,
-) -> Param<'a> {
-    param(name, vec![field.to_string()], parse, |value| *field = value)
+fn texts_of(value: Value) -> Vec<String> {
+    match value {
+        Value::Null | Value::Bool(false) => Vec::new(),
+        Value::String(text) => vec![text],
+        Value::Array(values) => values.into_iter().flat_map(texts_of).collect(),
+        other => vec![other.to_string()],
+    }
 }
-
-fn switch<'a>(name: &'static str, field: &'a mut bool) -> Param<'a> {
-    let parse = |text: &str| match text {
-        "" | "1" | "true" => Ok(true),
-        "0" | "false" => Ok(false),
-        _ => Err("it is true or false"),
-    };
-    param(name, field.then(|| "true".into()).into_iter().collect(), parse, |value| *field = value)
-}
-
-fn name_of<T: ValueEnum>(value: &T) -> String {
-    value.to_possible_value().map(|it| it.get_name().into()).unwrap_or_default()
-}
-
-fn parse_choice<T: ValueEnum>(text: &str) -> Result<T, String> {
-    let names = || Vec::from_iter(T::value_variants().iter().map(name_of)).join(", ");
-    T::from_str(text, false).map_err(|_| format!("the possible values are {}", names()))
-}
-
-fn choice<'a, T: ValueEnum + 'a>(name: &'static str, field: &'a mut T) -> Param<'a> {
-    param(name, vec![name_of(field)], parse_choice, |value| *field = value)
-}
-
-fn optional_choice<'a, T: ValueEnum + 'a>(
-    name: &'static str,
-    field: &'a mut Option<T>,
-) -> Param<'a> {
-    param(name, field.iter().map(name_of).collect(), parse_choice, |value| *field = Some(value))
-}
-
-fn grouping(field: &mut Grouping, allows_code: bool) -> Param<'_> {
-    always("by", field, move |text| GroupingParser { allows_code }.parse_text(text))
-}
-
-fn function_name(name: &mut FunctionName) -> Vec<Param<'_>> {
-    vec![
-        always("function", &mut name.function, str::parse),
-        optional("module", &mut name.module, str::parse),
-    ]
-}
-
-fn common(Query { selection, shaping }: &mut Query) -> Vec<Param<'_>> {
-    let labels = &mut selection.label;
-    vec![
-        optional("pid", &mut selection.pid, str::parse),
-        optional("tid", &mut selection.tid, str::parse),
-        optional("process", &mut selection.process, str::parse),
-        optional("user", &mut selection.user, str::parse),
-        optional("unit", &mut selection.unit, str::parse),
-        optional("cgroup", &mut selection.cgroup, str::parse),
-        optional("container", &mut selection.container, str::parse),
-        param(REPEATABLE, labels.iter().map(ToString::to_string).collect(), str::parse, |label| {
-            labels.push(label)
-        }),
-        optional("since", &mut selection.since, check_time),
-        optional("until", &mut selection.until, check_time),
-        optional("event", &mut selection.event, str::parse),
-        optional("sample_type", &mut selection.sample_type, str::parse),
-        switch("hide_idle", &mut selection.hide_idle),
-        optional("focus", &mut shaping.focus, check_pattern),
-        optional("ignore", &mut shaping.ignore, check_pattern),
-        switch("no_inline", &mut shaping.no_inline),
-        switch("full_names", &mut shaping.full_names),
-        switch("no_stitch", &mut shaping.no_stitch),
-        switch("show_interpreter", &mut shaping.show_interpreter),
-        switch("show_releaser", &mut shaping.show_releaser),
-        optional("limit", &mut shaping.limit, str::parse),
-    ]
-}
-
-const REPEATABLE: &str = "label";
 
 impl Question {
-    pub fn is_command(name: &str) -> bool {
-        Self::all().iter().any(|question| question.command() == name)
-    }
-
-    fn params(&mut self) -> Vec<Param<'_>> {
-        let (mut params, query) = match self {
-            Self::Top(it) => (
-                vec![grouping(&mut it.by, true), optional_choice("spread", &mut it.spread)],
-                &mut it.query,
-            ),
-            Self::Mpi(it) => (vec![choice("by", &mut it.by)], &mut it.query),
-            Self::Timeline(it) => (vec![grouping(&mut it.by, false)], &mut it.query),
-            Self::Tree(it) | Self::Flame(it) => (
-                vec![
-                    switch("bottom_up", &mut it.bottom_up),
-                    always("min_percent", &mut it.min_percent, parse_percent),
-                    optional("by", &mut it.by, |text| {
-                        GroupingParser { allows_code: false }.parse_text(text)
-                    }),
-                ],
-                &mut it.query,
-            ),
-            Self::Callers(it) => (function_name(&mut it.name), &mut it.query),
-            Self::Annotate(it) => {
-                let mut params = function_name(&mut it.name);
-                params.push(switch("asm", &mut it.asm));
-                (params, &mut it.query)
-            }
-            Self::Regions(it) => (vec![choice("by", &mut it.by)], &mut it.query),
-            Self::Loops(it) => (Vec::new(), &mut it.query),
-            Self::Roofline(it) => (vec![choice("format", &mut it.format)], &mut it.query),
-            Self::Offload(it) => {
-                let places = &mut it.select_loops;
-                let list =
-                    places.iter().map(ToString::to_string).reduce(|list, it| list + "," + &it);
-                let parse = |list: &str| list.split(',').map(str::parse).collect::<Result<_, _>>();
-                let params = vec![
-                    optional("device", &mut it.device, str::parse),
-                    param("select_loops", list.into_iter().collect(), parse, |all| *places = all),
-                    switch("keep_data", &mut it.keep_data),
-                ];
-                (params, &mut it.query)
-            }
-            Self::Diff(it) => {
-                let params = vec![
-                    optional("base_since", &mut it.base_since, check_time),
-                    optional("base_until", &mut it.base_until, check_time),
-                    optional("fail_above", &mut it.fail_above, parse_percent),
-                    optional_choice("scale", &mut it.scale),
-                    choice("format", &mut it.format),
-                ];
-                (params, &mut it.query)
-            }
-            Self::Export(it) => (vec![choice("format", &mut it.format)], &mut it.query),
-            Self::Doctor(it) => (Vec::new(), &mut it.query),
-            Self::Explain(it) => (Vec::new(), &mut it.query),
-            Self::Pack(query) | Self::Labels(query) => (Vec::new(), query),
-        };
-        params.extend(common(query));
-        params
+    fn fields(&self) -> serde_json::Map<String, Value> {
+        match serde_json::json!(self) {
+            Value::Object(fields) => fields,
+            _ => unreachable!("options are a struct"),
+        }
     }
 
     /// The flags that are set, by their names with underscores.
     pub fn to_params(&self) -> Vec<(String, String)> {
-        let pairs = |Param { name, values, .. }| {
-            values.into_iter().map(move |value| (name.to_owned(), value))
+        let pairs = |(name, value): (String, Value)| {
+            texts_of(value).into_iter().map(move |text| (name.clone(), text))
         };
-        self.clone().params().into_iter().flat_map(pairs).collect()
+        self.fields().into_iter().flat_map(pairs).collect()
     }
 
     /// Reads parameters named as the flags are, with dashes or underscores.
     pub fn from_params(command: &str, given: &[(String, String)]) -> Result<Self, QueryError> {
         let usage = QueryError::Usage;
-        let question = Self::all().into_iter().find(|it| it.command() == command);
-        let mut question =
-            question.ok_or_else(|| usage(format!("there is no query {command:?}")))?;
-        let (mut params, mut seen) = (question.params(), Vec::new());
+        let (definition, from_flags) = Self::flags_of(command)
+            .ok_or_else(|| usage(format!("there is no query {command:?}")))?;
+        let (mut words, mut operands, mut seen) = (Vec::new(), Vec::new(), Vec::new());
         for (name, value) in given {
             let id = name.replace('-', "_");
-            let param = params.iter_mut().find(|param| param.name == id);
-            let param =
-                param.ok_or_else(|| usage(format!("{command} has no parameter {name:?}")))?;
-            if param.name != REPEATABLE && seen.contains(&param.name) {
+            let flag = (definition.get_arguments().find(|it| it.get_id() == id.as_str()))
+                .ok_or_else(|| usage(format!("{command} has no parameter {name:?}")))?;
+            if !seen.contains(&flag.get_id()) {
+                seen.push(flag.get_id());
+            } else if !matches!(flag.get_action(), ArgAction::Append) {
                 return Err(usage(format!("the parameter {name:?} is given more than once")));
             }
-            seen.push(param.name);
-            (param.set)(value).map_err(|cause| {
-                usage(format!("invalid value '{value}' for '--{}': {cause}", id.replace('_', "-")))
-            })?;
+            if flag.is_positional() {
+                operands.push(value.clone());
+            } else {
+                words.extend(as_flag(flag, value)?);
+            }
         }
-        let lacks = |name: &str| params.iter().any(|it| it.name == name) && !seen.contains(&name);
-        if lacks("function") {
-            return Err(usage(format!("{command} requires the parameter \"function\"")));
-        } else if seen.contains(&"base_until") && lacks("base_since") {
-            return Err(usage("base_until requires base_since".into()));
+        let mut required = definition.get_arguments().filter(|it| it.is_required_set());
+        if let Some(missing) = required.find(|it| !seen.contains(&it.get_id())) {
+            return Err(usage(format!(
+                "{command} requires the parameter \"{}\"",
+                missing.get_id()
+            )));
         }
-        drop(params);
-        Ok(question)
+        drop(required);
+        let words = words.into_iter().chain(["--".into()]).chain(operands);
+        let flags = definition.no_binary_name(true).try_get_matches_from(words);
+        flags.and_then(|it| from_flags(&it)).map_err(usage_error)
     }
 }
 
@@ -228,27 +89,29 @@ impl Question {
 mod tests {
     use std::collections::BTreeSet;
 
-    use clap::{CommandFactory, Parser};
-
     use super::*;
 
-    fn parse(params: &[(&str, &str)]) -> Result<Question, QueryError> {
+    fn parse(command: &str, params: &[(&str, &str)]) -> Result<Question, QueryError> {
         let params: Vec<_> = params.iter().map(|(k, v)| (k.to_string(), v.to_string())).collect();
-        Question::from_params("top", &params)
+        Question::from_params(command, &params)
     }
 
     #[test]
-    fn every_flag_is_a_parameter_with_the_same_default() {
-        for mut question in Question::all() {
-            let command = Question::command(&question);
-            let definition =
-                <Question as CommandFactory>::command().find_subcommand(command).unwrap().clone();
+    fn every_flag_is_written_as_it_is_read() {
+        for command in Question::COMMANDS {
+            let definition = Question::flags_of(command).unwrap().0;
             let flags: BTreeSet<_> =
-                definition.get_arguments().map(|it| it.get_id().as_str()).collect();
-            assert_eq!(flags, question.params().iter().map(|it| it.name).collect(), "{command}");
-            let operand = flags.contains("function").then_some("");
-            let parsed = Question::parse_from(["profctl", command].into_iter().chain(operand));
-            assert_eq!(parsed.to_params(), question.to_params());
+                definition.get_arguments().map(|it| it.get_id().to_string()).collect();
+            let operand = Vec::from_iter(flags.contains("function").then_some(("function", "-f")));
+            let fields = parse(command, &operand).unwrap().fields();
+            assert_eq!(flags, fields.keys().cloned().collect(), "{command}");
+            for flag in definition.get_arguments().filter(|it| it.get_action().takes_values()) {
+                for choice in flag.get_possible_values() {
+                    let given = (flag.get_id().as_str(), choice.get_name());
+                    let question = parse(command, &[&operand[..], &[given]].concat()).unwrap();
+                    assert_eq!(question.fields()[given.0], given.1, "{command}");
+                }
+            }
         }
     }
 
@@ -262,29 +125,34 @@ mod tests {
             ("label", "a=b=c"),
             ("label", "d="),
             ("by", "label:x"),
+            ("process", ""),
         ];
-        let params = parse(&given).unwrap().to_params();
+        let params = parse("top", &given).unwrap().to_params();
         let text: Vec<_> = params.iter().map(|(k, v)| format!("{k}={v}")).collect();
         assert_eq!(
-            text,
-            ["by=label:x", "pid=7", "label=a=b=c", "label=d=", "focus=--x", "no_inline=true"]
+            text.join(" "),
+            "by=label:x focus=--x label=a=b=c label=d= no_inline=true pid=7 process="
         );
         assert_eq!(Question::from_params("top", &params).unwrap().to_params(), params);
     }
 
     #[test]
     fn bad_parameters_are_named() {
-        for (name, value, message) in [
-            ("pdi", "1", "no parameter \"pdi\""),
-            ("pid", "x", "invalid value 'x' for '--pid"),
-            ("focus", "(", "unclosed group"),
-            ("no_inline", "maybe", "true or false"),
-            ("label", "rank", "KEY=VALUE"),
-            ("by", "label:", "possible values"),
-            ("tid", "1", "more than once"),
+        for (command, name, value, message) in [
+            ("top", "pdi", "1", "no parameter \"pdi\""),
+            ("top", "help", "", "no parameter \"help\""),
+            ("top", "pid", "x", "invalid value 'x' for '--pid"),
+            ("top", "focus", "(", "unclosed group"),
+            ("top", "no_inline", "maybe", "true or false"),
+            ("top", "label", "rank", "KEY=VALUE"),
+            ("top", "by", "label:", "possible values"),
+            ("top", "spread", "x", "possible values: rank, thread"),
+            ("top", "tid", "1", "more than once"),
+            ("callers", "module", "a", "requires the parameter \"function\""),
+            ("diff", "base_until", "1h", "--base-since"),
         ] {
-            let error = parse(&[("tid", "1"), (name, value)]).unwrap_err().to_string();
-            assert!(error.contains(message), "{error}");
+            let error = parse(command, &[("tid", "1"), (name, value)]).unwrap_err().to_string();
+            assert!(error.contains(message) && !error.contains('\n'), "{error}");
         }
     }
 }

@@ -2,11 +2,12 @@
 
 use clap::Args;
 use profiler_profile::{Labels, cgroup, key, time::check_time, wait};
+use serde::Serialize;
 
 /// The kernel keeps this many bytes of a process's name.
 const KERNEL_NAME_LEN: usize = 15;
 
-#[derive(Clone, Debug, Default, Args)]
+#[derive(Clone, Debug, Default, Args, Serialize)]
 #[command(next_help_heading = "Selection")]
 pub struct Selection {
     /// The latest process that had this PID in the range
@@ -72,6 +73,12 @@ impl std::str::FromStr for LabelValue {
 impl std::fmt::Display for LabelValue {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(formatter, "{}={}", self.key, self.value)
+    }
+}
+
+impl Serialize for LabelValue {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 

@@ -7,7 +7,9 @@ use profiler_profile::{Keys, Meta, Needs, Profile, key, steps, time::Span};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Events, Grouping, Query, QueryError, Selection, Summary, View, grouping::GroupingParser,
+    Body, Events, Grouping, Query, QueryError, Reply, Selection, Summary, View,
+    grouping::GroupingParser,
+    kind::{AcrossEvents, Inputs, Kind, with_lines},
 };
 
 const DEFAULT_SERIES: usize = 8;
@@ -15,13 +17,49 @@ const MAX_SERIES: usize = 100;
 /// Beyond this many, several of the source's steps make one.
 const MAX_STEPS: u32 = 6000;
 
-#[derive(Clone, Debug, Args)]
+#[derive(Clone, Debug, Args, Serialize)]
 pub struct Options {
     /// What a series stands for. All processes or threads of one name are one series
     #[arg(long, default_value_t = Grouping::Process, value_name = "GROUPING", value_parser = GroupingParser { allows_code: false })]
     pub by: Grouping,
     #[command(flatten)]
+    #[serde(flatten)]
     pub query: Query,
+}
+
+impl Kind for Options {
+    fn needs(&self) -> Needs {
+        Needs { stacks: false, steps: true, ..with_lines(self.by.keys()) }
+    }
+
+    fn is_answered_by_pack(&self) -> bool {
+        false
+    }
+
+    fn answer(&self, Inputs { mut view, .. }: Inputs<'_, '_, '_>) -> Result<Reply, QueryError> {
+        if view.meta.first_step.is_none() {
+            let warning = "the samples of this file have no times, so all are in one step";
+            view.summary.warnings.push(warning.into());
+        }
+        Reply::json(&view, timeline(&view, self)).map(Reply::without_quality_warning)
+    }
+
+    fn across_events(&self) -> Option<&dyn AcrossEvents> {
+        (self.query.selection.event.as_deref() == Some(MEMORY)).then_some(self)
+    }
+}
+
+impl AcrossEvents for Options {
+    fn answer_across(
+        &self,
+        events: &dyn Events,
+        needs: &Needs,
+        range: Span,
+    ) -> Result<Reply, QueryError> {
+        let answer = of_memory(events, self, needs, range)?;
+        Ok(Reply::file(Reply::JSON, answer.summary.clone(), Body::json(answer))
+            .without_quality_warning())
+    }
 }
 
 impl Default for Options {

@@ -1,23 +1,24 @@
 //! Hotspots.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{cmp::Reverse, collections::BTreeSet, rc::Rc};
 
 use clap::Args;
 use indexmap::IndexMap;
-use profiler_profile::{LocationId, code::CodeSource, key, symbols::SymbolFrame};
+use profiler_profile::{LocationId, Needs, code::CodeSource, key, symbols::SymbolFrame};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Grouping, Query, QueryError, Row, Spread, Summary, View,
+    Grouping, Query, QueryError, Reply, Row, Spread, Summary, View,
     attribute::Cost,
     counted::{Counts, Key, key_at},
     grouping::{GroupingParser, UNKNOWN},
     hot_loops,
+    kind::{Inputs, Kind, with_lines},
     spread::{self, Members},
     waits::{self, Wait},
 };
 
-#[derive(Clone, Debug, Default, Args)]
+#[derive(Clone, Debug, Default, Args, Serialize)]
 pub struct Options {
     /// What a row stands for
     #[arg(long, default_value_t, value_name = "GROUPING", value_parser = GroupingParser { allows_code: true })]
@@ -26,12 +27,38 @@ pub struct Options {
     #[arg(long, value_enum, value_name = "OVER")]
     pub spread: Option<Members>,
     #[command(flatten)]
+    #[serde(flatten)]
     pub query: Query,
+}
+
+impl Kind for Options {
+    fn needs(&self) -> Needs {
+        Needs { addresses: self.by == Grouping::Loop, ..with_lines(self.keys()) }
+    }
+
+    fn is_about_code(&self) -> bool {
+        [Grouping::Module, Grouping::File, Grouping::Loop].contains(&self.by)
+    }
+
+    fn answer(
+        &self,
+        Inputs { mut view, code, .. }: Inputs<'_, '_, '_>,
+    ) -> Result<Reply, QueryError> {
+        let answer = Rc::new(top(&mut view, self, code)?);
+        let reply = Reply::json(&view, answer.clone())?;
+        Ok(match self.by {
+            Grouping::Line | Grouping::File => {
+                reply.showing(&answer.rows, |row| row.file.is_none() && row.is_in_binary())
+            }
+            _ if self.by.is_of_code() => reply.showing(&answer.rows, Row::lacks_name),
+            _ => reply.without_quality_warning(),
+        })
+    }
 }
 
 impl Options {
     /// The labels that tell its rows apart.
-    pub(crate) fn keys(&self) -> Vec<&str> {
+    fn keys(&self) -> Vec<&str> {
         let identity: &[&str] = match self.by {
             Grouping::Thread => &[key::PID, key::PROCESS_START, key::TID],
             Grouping::Process => &[key::PID, key::PROCESS_START],

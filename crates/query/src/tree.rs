@@ -1,16 +1,19 @@
 //! The call tree. A function that calls itself is one node.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::{cmp::Reverse, collections::BinaryHeap, rc::Rc};
 
 use clap::Args;
 use indexmap::{IndexMap, IndexSet};
-use profiler_profile::{FrameKind, Part, Sample, StackId, memory};
+use profiler_profile::{FrameKind, Needs, Part, Sample, StackId, memory};
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Grouping, Query, Row, Summary, View, attribute::Cost, flags::parse_percent,
+    Grouping, Query, QueryError, Reply, Row, Summary, View,
+    attribute::Cost,
+    flags::parse_percent,
     grouping::GroupingParser,
+    kind::{Inputs, Kind, with_lines},
 };
 
 /// More would not be read by anyone, and a bottom-up tree can have far more than its profile.
@@ -24,7 +27,7 @@ const MAX_MERGED_CALLS: usize = 32_000_000;
 const CALL_BYTES: usize = 64;
 const DEFAULT_MIN_PERCENT: f64 = 0.5;
 
-#[derive(Clone, Debug, Args)]
+#[derive(Clone, Debug, Args, Serialize)]
 pub struct Options {
     /// Begin with the functions in which time is spent, and go up to their callers
     #[arg(long)]
@@ -36,7 +39,21 @@ pub struct Options {
     #[arg(long, value_name = "GROUPING", value_parser = GroupingParser { allows_code: false })]
     pub by: Option<Grouping>,
     #[command(flatten)]
+    #[serde(flatten)]
     pub query: Query,
+}
+
+impl Kind for Options {
+    fn needs(&self) -> Needs {
+        with_lines(self.by.iter().flat_map(Grouping::keys))
+    }
+
+    fn answer(&self, Inputs { mut view, .. }: Inputs<'_, '_, '_>) -> Result<Reply, QueryError> {
+        view.merge_parts(MAX_STACKS);
+        let answer = Rc::new(tree(&view, self));
+        let rows = answer.rows.iter().map(|node| &node.row);
+        Ok(Reply::json(&view, answer.clone())?.showing(rows, Row::lacks_name))
+    }
 }
 
 impl Default for Options {
@@ -79,7 +96,7 @@ pub(super) struct Call {
 }
 
 /// By parent and symbol. Entry 0 is above the roots.
-type Calls = IndexMap<(usize, u32), Call, FxBuildHasher>;
+pub(super) type Calls = IndexMap<(usize, u32), Call, FxBuildHasher>;
 
 /// What `--by` puts above the stacks. Each is numbered as a symbol after those of the view.
 pub(super) struct Groups {
@@ -117,7 +134,7 @@ impl Groups {
     }
 }
 
-fn calls(view: &View<'_>, groups: &Groups) -> Calls {
+pub(super) fn calls(view: &View<'_>, groups: &Groups) -> Calls {
     let mut calls = Calls::from_iter([((0, u32::MAX), Call::default())]);
     view.for_each_part(|part| {
         let group_of = |sample: &Sample| groups.symbols.get(sample.labels.index()).copied();

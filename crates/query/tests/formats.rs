@@ -144,6 +144,40 @@ fn values_without_a_count_of_samples_keep_their_proportions_and_fail_the_gate() 
 }
 
 #[test]
+fn a_comparisons_graphs_match_functions_as_its_table_does() {
+    // `f` is shown with its parameters only where it has an overload.
+    let base = "main;_Z1fi 1000\nmain;g 100\nmain;gone 400\n";
+    let now = "main;_Z1fi 1000\nmain;_Z1fd 500\nmain;g 110\n";
+    let compare = |format: &str| {
+        let [mut base, mut now] =
+            [base, now].map(|it| profiler_formats::read(it.as_bytes(), None).unwrap());
+        let question = Question::from_params("diff", &[("format".into(), format.into())]).unwrap();
+        let reply = question.answer(&mut now, Some(&mut base), &mut |_, _| Ok(Vec::new()));
+        String::from_utf8(reply.unwrap().body.into_bytes().unwrap()).unwrap()
+    };
+    let answer: Value = serde_json::from_str(&compare("trees")).unwrap();
+    let nodes = |side: &str| {
+        let tree = &answer["trees"][side];
+        let functions = tree["nodes"]["function"].as_array().unwrap().iter().zip(1..);
+        Vec::from_iter(functions.map(|(function, at)| {
+            let name = &tree["functions"][function.as_u64().unwrap() as usize]["name"];
+            let [base, now, is_noise] =
+                ["base_totals", "totals", "within_noise"].map(|it| &tree[it][at]);
+            format!("{} {base} {now} {is_noise}", name.as_str().unwrap())
+        }))
+    };
+    let (main, g) = ("main 1500.0 1610.0 true", "g 100.0 110.0 true");
+    assert_eq!(
+        nodes("selection"),
+        [main, "f(int) 1000.0 1000.0 true", "f(double) 0.0 500.0 false", g]
+    );
+    assert_eq!(nodes("base"), [main, "f 1000.0 1000.0 true", "gone 400.0 0.0 false", g]);
+    let svg = compare("svg");
+    let title = svg.split("<title>").find(|it| it.starts_with("f(int)")).unwrap();
+    assert!(title.split("</title>").next().unwrap().ends_with("; 0.00%)"), "{title}");
+}
+
+#[test]
 fn line_0_is_not_shown_as_a_line() {
     let mut file = proto::Profile::decode(foreign().as_slice()).unwrap();
     file.location[0].line[0].line = 0;

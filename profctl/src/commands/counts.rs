@@ -73,7 +73,7 @@ fn run_first(arguments: &Record, relay: &Relay, takes_stdout: bool) -> Result<Ti
     recorder.stop();
     let status = Some(finish(relay, &recorder, child));
     input_start.iter().for_each(|start| _ = seek(io::stdin(), SeekFrom::Start(*start)));
-    let mut profile = match recorder.answer(&Question::Pack(Query::default()), None) {
+    let mut profile = match recorder.answer(&Question::pack(Query::default()), None) {
         Err(error) if is_empty_selection(&error) => {
             recorder.profiles()?.pop().context("there is no event")?
         }
@@ -86,7 +86,7 @@ fn run_first(arguments: &Record, relay: &Relay, takes_stdout: bool) -> Result<Ti
 
 fn read_first_run(path: &Path) -> Result<Timed> {
     let answer =
-        Source::new(Path::new(""), &[path.into()]).ask(Question::Pack(Query::default()))?;
+        Source::new(Path::new(""), &[path.into()]).ask(Question::pack(Query::default()))?;
     let profile = profiler_formats::read(&answer.body, None)?;
     let Meta { span: Some(span), is_whole_run: true, .. } = profile.meta else {
         bail!("{} is not of a whole run: make it with `profctl record -- COMMAND`", path.display());

@@ -16,7 +16,7 @@ pub fn run(socket: &Path, Pack { file, no_source, ask, folders }: Pack) -> Resul
     let output = Output::open(Some(&file), true)?;
     let source = Source::new(socket, &ask.inputs.files).with_binaries(&folders.binary_dirs);
     let selection = ask.options.selection.clone();
-    let answer = source.ask(Question::Pack(ask.options))?;
+    let answer = source.ask(Question::pack(ask.options))?;
     let profile = profiler_formats::read(&answer.body, None)?;
     let (summary, without_code) = (Summary::of_profile(&profile), profile.binaries_without_code());
     let missing =

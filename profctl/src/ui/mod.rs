@@ -122,7 +122,7 @@ fn first_view(mut query: Query, has_history: bool) -> Result<String> {
         (selection.since, selection.until) =
             fixed.map(|it| (it.start.to_string(), it.end.to_string())).unzip();
     }
-    let params = Question::Pack(query).to_params().into_iter().chain(range);
+    let params = Question::pack(query).to_params().into_iter().chain(range);
     Ok(serde_urlencoded::to_string(Vec::from_iter(params))?)
 }
 

@@ -59,7 +59,7 @@ async fn route(
     if let "/v1/status" | "/metrics" = path {
         return status(server, path == "/metrics").await;
     }
-    let command = path.strip_prefix("/v1/").filter(|command| Question::is_command(command));
+    let command = path.strip_prefix("/v1/").filter(|command| Question::COMMANDS.contains(command));
     let command = command.ok_or_else(|| {
         ApiError::new(
             "no_such_route",

@@ -17,22 +17,41 @@ use profiler_profile::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    FunctionName, Query, QueryError, Row, Summary, View, attribute::Cost, counted::key_at,
+    FunctionName, Query, QueryError, Reply, Row, Summary, View,
+    attribute::Cost,
+    counted::key_at,
+    kind::{Inputs, Kind},
     row::has_room,
 };
 
 /// Begins the note that says why a function has no lines.
 pub const NO_LINES: &str = "this function has no source lines: ";
 
-#[derive(Clone, Debug, Default, Args)]
+#[derive(Clone, Debug, Default, Args, Serialize)]
 pub struct Options {
     #[command(flatten)]
+    #[serde(flatten)]
     pub name: FunctionName,
     /// Show the instructions, between their source lines
     #[arg(long)]
     pub asm: bool,
     #[command(flatten)]
+    #[serde(flatten)]
     pub query: Query,
+}
+
+impl Kind for Options {
+    fn is_about_code(&self) -> bool {
+        true
+    }
+
+    fn answer(
+        &self,
+        Inputs { mut view, code, .. }: Inputs<'_, '_, '_>,
+    ) -> Result<Reply, QueryError> {
+        let answer = annotate(&mut view, self, code)?;
+        Reply::json(&view, answer).map(Reply::without_quality_warning)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -11,19 +11,27 @@ use serde::{Deserialize, Serialize};
 pub use self::advice::Advice;
 pub(crate) use self::advice::remedy_for_lines;
 use crate::{
-    Query, Summary, View,
+    Query, QueryError, Reply, Summary, View,
     attribute::Attribution,
     flaws::{has_source, lacks_name, lacks_source},
+    kind::{Inputs, Kind},
     summary::percent,
 };
 
 /// A binary with names for this share of its frames has a symbol table.
 const MOSTLY: f64 = 0.95;
 
-#[derive(Clone, Debug, Default, Args)]
+#[derive(Clone, Debug, Default, Args, Serialize)]
 pub struct Options {
     #[command(flatten)]
+    #[serde(flatten)]
     pub query: Query,
+}
+
+impl Kind for Options {
+    fn answer(&self, Inputs { view, .. }: Inputs<'_, '_, '_>) -> Result<Reply, QueryError> {
+        Reply::json(&view, doctor(&view, self)).map(Reply::without_quality_warning)
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -14,16 +14,48 @@ use self::{
     causes::{Causes, Side},
     rates::{Group, Rates},
 };
-use crate::{Events, LabelValue, Query, QueryError, Selection, Summary, timeline::MEMORY};
+use crate::{
+    Body, Events, LabelValue, Query, QueryError, Reply, Selection, Summary,
+    kind::{AcrossEvents, Inputs, Kind},
+    timeline::MEMORY,
+};
 
 /// With two lines each, they and the rest of the answer fit twenty.
 const MAX_ROWS: usize = 8;
 const MAX_ROWS_ASKED: usize = 100;
 
-#[derive(Clone, Debug, Default, Args)]
+#[derive(Clone, Debug, Default, Args, Serialize)]
 pub struct Options {
     #[command(flatten)]
+    #[serde(flatten)]
     pub query: Query,
+}
+
+impl Kind for Options {
+    fn is_answered_by_pack(&self) -> bool {
+        false
+    }
+
+    fn answer(&self, _: Inputs<'_, '_, '_>) -> Result<Reply, QueryError> {
+        Err(QueryError::Usage("explain needs history or a recording".into()))
+    }
+
+    fn across_events(&self) -> Option<&dyn AcrossEvents> {
+        Some(self)
+    }
+}
+
+impl AcrossEvents for Options {
+    fn answer_across(
+        &self,
+        events: &dyn Events,
+        _: &Needs,
+        range: Span,
+    ) -> Result<Reply, QueryError> {
+        let answer = explain(events, self, range)?;
+        Ok(Reply::file(Reply::JSON, answer.summary.clone(), Body::json(answer))
+            .without_quality_warning())
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

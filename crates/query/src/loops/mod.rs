@@ -9,20 +9,37 @@ use serde::{Deserialize, Serialize};
 
 pub use self::reasons::Reason;
 use crate::{
-    Query, Summary, View,
+    Query, QueryError, Reply, Summary, View,
     attribute::Cost,
+    kind::{Inputs, Kind},
     row::has_room,
-    study::{Preparation, Studies, Study},
+    study::{Preparation, Studies, Study, prepare},
 };
 pub use crate::{
     placement::{Figures, FlopKind},
     study::Uncounted,
 };
 
-#[derive(Clone, Debug, Default, Args)]
+#[derive(Clone, Debug, Default, Args, Serialize)]
 pub struct Options {
     #[command(flatten)]
+    #[serde(flatten)]
     pub query: Query,
+}
+
+impl Kind for Options {
+    fn is_about_code(&self) -> bool {
+        true
+    }
+
+    fn answer(
+        &self,
+        Inputs { mut view, code, .. }: Inputs<'_, '_, '_>,
+    ) -> Result<Reply, QueryError> {
+        let preparation = prepare(&mut view, code);
+        let answer = loops(&view, &Studies::of(&view, &preparation), &preparation, &self.query);
+        Reply::json(&view, answer).map(Reply::without_quality_warning)
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -6,13 +6,14 @@ mod library;
 use std::collections::{BTreeMap, BTreeSet};
 
 use clap::{Args, ValueEnum};
-use profiler_profile::{FunctionId, Labels, key};
+use profiler_profile::{FunctionId, Labels, Needs, key};
 use serde::{Deserialize, Serialize};
 
 pub use self::balance::Excess;
 use self::{balance::Balance, library::Library};
 use crate::{
-    Query, QueryError, Spread, Summary, View,
+    Query, QueryError, Reply, Row, Spread, Summary, View,
+    kind::{Inputs, Kind, with_addresses},
     row::has_room,
     spread::{NO_RANKS, is_launcher},
     summary::percent,
@@ -24,13 +25,26 @@ pub(crate) const KEYS: [&str; 4] = [key::RANK, key::JOB, key::HOST, key::PROCESS
 const NOTABLE_BUSY_SHARE: f64 = 0.6;
 const NOTABLE_STACKLESS_SHARE: f64 = 0.1;
 
-#[derive(Clone, Debug, Default, Args)]
+#[derive(Clone, Debug, Default, Args, Serialize)]
 pub struct Options {
     /// What a row of MPI time stands for
     #[arg(long, value_enum, default_value_t, value_name = "GROUPING")]
     pub by: Grouping,
     #[command(flatten)]
+    #[serde(flatten)]
     pub query: Query,
+}
+
+impl Kind for Options {
+    fn needs(&self) -> Needs {
+        with_addresses(KEYS.iter().copied())
+    }
+
+    fn answer(&self, Inputs { mut view, .. }: Inputs<'_, '_, '_>) -> Result<Reply, QueryError> {
+        let answer = mpi(&view, self)?;
+        view.summary = answer.summary.clone();
+        Ok(Reply::json(&view, answer)?.showing([], Row::lacks_name))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]

@@ -12,22 +12,24 @@ use serde::{Deserialize, Serialize};
 use self::kernels::Kernel;
 pub use self::{device::Device, model::Estimate};
 use crate::{
-    Query, QueryError, Summary, View,
+    Query, QueryError, Reply, Summary, View,
+    kind::{Inputs, Kind},
     loops::Uncounted,
     roofline::machine_of,
-    study::{Preparation, Studies},
+    study::{Preparation, Studies, prepare},
 };
 
 /// A kernel is worthwhile from this speed-up on. A smaller one is within the model's error.
 const WORTHWHILE: f64 = 1.1;
 
-#[derive(Clone, Debug, Default, Args)]
+#[derive(Clone, Debug, Default, Args, Serialize)]
 pub struct Options {
     /// a100, h100, mi300x, host for all CPUs of the recorded machine, or a TOML file
     #[arg(long, value_name = "NAME|FILE")]
     pub device: Option<String>,
     /// What that file says. A route reads none.
     #[arg(skip)]
+    #[serde(skip)]
     pub definition: Option<Device>,
     /// Move these loops and no others, whatever speaks against it; may be repeated
     #[arg(long, value_name = "FILE:LINE", value_delimiter = ',')]
@@ -36,7 +38,22 @@ pub struct Options {
     #[arg(long)]
     pub keep_data: bool,
     #[command(flatten)]
+    #[serde(flatten)]
     pub query: Query,
+}
+
+impl Kind for Options {
+    fn is_about_code(&self) -> bool {
+        true
+    }
+
+    fn answer(
+        &self,
+        Inputs { mut view, code, .. }: Inputs<'_, '_, '_>,
+    ) -> Result<Reply, QueryError> {
+        let preparation = prepare(&mut view, code);
+        Reply::json(&view, offload(&view, &preparation, self)?).map(Reply::without_quality_warning)
+    }
 }
 
 /// `FILE:LINE`
@@ -62,6 +79,12 @@ impl FromStr for Place {
             .rsplit_once(':')
             .and_then(|(file, lines)| Some((file, lines.split('-').next()?.parse().ok()?)));
         parts.map(|(file, line)| Self { file: file.into(), line }).ok_or("write it as FILE:LINE")
+    }
+}
+
+impl Serialize for Place {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 

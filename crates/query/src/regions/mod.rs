@@ -4,11 +4,11 @@ mod identity;
 mod waits;
 pub(crate) mod walk;
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, rc::Rc};
 
 use clap::{Args, ValueEnum};
 use profiler_profile::{
-    FunctionId, Labels, ProcessStart, Sample, Team, key, memory,
+    FunctionId, Labels, Needs, ProcessStart, Sample, Team, key, memory,
     parallel::{Stitch, outlined_from},
 };
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,12 @@ use self::{
     waits::Waits,
     walk::Walk,
 };
-use crate::{Query, Row, Summary, View, row::has_room, summary::percent};
+use crate::{
+    Query, QueryError, Reply, Row, Summary, View,
+    kind::{Inputs, Kind, with_addresses},
+    row::has_room,
+    summary::percent,
+};
 
 /// The labels that it looks at.
 pub(crate) const KEYS: [&str; 6] =
@@ -28,13 +33,27 @@ const MAX_CALLERS: usize = 8;
 /// Threads that waited for a CPU for this share of the wall time are worth a warning.
 const NOTABLE_OVERSUBSCRIPTION: f64 = 0.25;
 
-#[derive(Clone, Debug, Default, Args)]
+#[derive(Clone, Debug, Default, Args, Serialize)]
 pub struct Options {
     /// Whether copies of a program are added up or compared
     #[arg(long, value_enum, default_value_t, value_name = "GROUPING")]
     pub by: Grouping,
     #[command(flatten)]
+    #[serde(flatten)]
     pub query: Query,
+}
+
+impl Kind for Options {
+    fn needs(&self) -> Needs {
+        with_addresses(KEYS.iter().copied())
+    }
+
+    fn answer(&self, Inputs { mut view, .. }: Inputs<'_, '_, '_>) -> Result<Reply, QueryError> {
+        let answer = Rc::new(regions(&view, self));
+        view.summary = answer.summary.clone();
+        let rows = answer.rows.iter().map(|region| &region.row);
+        Ok(Reply::json(&view, answer.clone())?.showing(rows, Row::lacks_name))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]

@@ -2,28 +2,55 @@
 
 pub mod chart;
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, rc::Rc};
 
 use clap::{Args, ValueEnum};
 use profiler_profile::machine::Machine;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Query, QueryError, View,
+    Body, Query, QueryError, Reply, View,
+    kind::{Inputs, Kind},
     loops::{Figures, Loops, Times, loops},
-    study::{Preparation, Studies, Study},
+    study::{Preparation, Studies, Study, prepare},
 };
 
-#[derive(Clone, Debug, Default, Args)]
+#[derive(Clone, Debug, Default, Args, Serialize)]
 pub struct Options {
     /// A table, or a chart
     #[arg(long, value_enum, default_value_t, help_heading = "Output")]
     pub format: Format,
     #[command(flatten)]
+    #[serde(flatten)]
     pub query: Query,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+impl Kind for Options {
+    fn is_about_code(&self) -> bool {
+        true
+    }
+
+    fn answer(
+        &self,
+        Inputs { mut view, code, .. }: Inputs<'_, '_, '_>,
+    ) -> Result<Reply, QueryError> {
+        let preparation = prepare(&mut view, code);
+        let answer = Rc::new(roofline(&view, &preparation, &self.query)?);
+        view.summary = answer.loops.summary.clone();
+        let reply = Reply::json(&view, answer.clone())?.without_quality_warning();
+        Ok(match self.format {
+            Format::Table => reply,
+            Format::Svg => Reply {
+                content_type: "image/svg+xml",
+                body: Body::new(move |out| out.write_all(&chart::draw(&answer))),
+                ..reply
+            },
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Format {
     #[default]
     Table,

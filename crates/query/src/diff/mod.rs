@@ -1,22 +1,29 @@
 //! What changed between a base and the selection.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod matching;
+mod trees;
+
+use std::collections::BTreeMap;
 
 use clap::{Args, ValueEnum};
-use profiler_profile::names::Spellings;
+use profiler_formats::svg;
 use profiler_profile::{
-    SampleSource,
+    SampleSource, memory,
     time::{Span, TimeError, check_time, resolve_range},
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Query, QueryError, Summary, View, flags::parse_percent, summary::percent};
+use self::{matching::Noise, trees::Trees};
+use crate::{
+    Body, Query, QueryError, Reply, Summary, View,
+    attribute::Cost,
+    flags::parse_percent,
+    kind::{Inputs, Kind},
+    summary::percent,
+    tree::MAX_STACKS,
+};
 
-/// A change counts as real at this many standard deviations. A profile has hundreds of functions,
-/// so the usual two would flag several of them every time.
-const SIGMAS: f64 = 3.0;
-
-#[derive(Clone, Debug, Default, Args)]
+#[derive(Clone, Debug, Default, Args, Serialize)]
 pub struct Options {
     /// The start of a base in history, or in the input
     #[arg(long, value_name = "TIME", value_parser = check_time, allow_hyphen_values = true)]
@@ -35,10 +42,51 @@ pub struct Options {
     #[arg(long, value_enum, default_value_t)]
     pub format: Format,
     #[command(flatten)]
+    #[serde(flatten)]
     pub query: Query,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+impl Kind for Options {
+    fn is_answered_by_pack(&self) -> bool {
+        false
+    }
+
+    fn answer(
+        &self,
+        Inputs { mut view, base, .. }: Inputs<'_, '_, '_>,
+    ) -> Result<Reply, QueryError> {
+        let mut base = view_of_base(base, self)?;
+        let own = view.summary.warnings.clone();
+        let of_base = base.summary.warnings.iter().filter(|it| !own.contains(it));
+        view.summary.warnings.extend(of_base.map(|warning| format!("in the base, {warning}")));
+        memory::reserve(view.symbols.bytes_as_rows() + base.symbols.bytes_as_rows())?;
+        let diff = diff(&view, &base, self)?;
+        base.check()?;
+        view.summary = diff.summary.clone();
+        match self.format {
+            Format::Table => Reply::json(&view, diff),
+            Format::Trees => {
+                view.merge_parts(MAX_STACKS);
+                base.merge_parts(MAX_STACKS);
+                let trees = trees::trees(&view, &base, diff.base_scale);
+                base.check()?;
+                Reply::json(&view, WithTrees { diff, trees })
+            }
+            Format::Svg => {
+                let (mut profile, summary) = view.into_profile(MAX_STACKS)?;
+                let (mut base, _) = base.into_profile(MAX_STACKS)?;
+                matching::share_names(&mut profile, &mut base);
+                let body = Body::new(move |out| {
+                    svg::write_difference_to(&profile, &base, diff.base_scale, out)
+                });
+                Ok(Reply::file("image/svg+xml", summary, body))
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Format {
     /// Functions, ranked by change
     #[default]
@@ -78,6 +126,13 @@ pub struct Diff {
     pub regressions: Vec<Change>,
 }
 
+#[derive(Serialize)]
+struct WithTrees {
+    #[serde(flatten)]
+    diff: Diff,
+    trees: Trees,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Change {
     pub name: String,
@@ -111,7 +166,7 @@ impl Options {
     }
 }
 
-pub(super) fn view_of_base<'a>(
+fn view_of_base<'a>(
     base: Option<&'a mut dyn SampleSource>,
     options: &Options,
 ) -> Result<View<'a>, QueryError> {
@@ -152,60 +207,18 @@ fn base_scale(view: &View<'_>, base: &View<'_>, asked: Option<Scale>) -> (Scale,
 /// The self and total value of each function, by its full name and module.
 type Costs = BTreeMap<(String, String), (String, [f64; 2])>;
 
-fn hashes<'a>(view: &'a View<'_>) -> BTreeSet<(&'a str, &'a str)> {
-    view.dictionary
-        .modules()
-        .iter()
-        .map(|module| (module.name(), module.content_hash.as_str()))
-        .collect()
-}
-
 fn costs(view: &View<'_>, other: &View<'_>) -> Costs {
-    let (own_hashes, other_hashes) = (hashes(view), hashes(other));
-    let other_modules: BTreeSet<&str> = other_hashes.iter().map(|(name, _)| *name).collect();
-    let rebuilt: BTreeSet<&str> =
-        own_hashes.symmetric_difference(&other_hashes).map(|(name, _)| *name).collect();
-    let module_of =
-        |symbol: u32| view.dictionary.module(view.symbols.all[symbol as usize].module).name();
-    // Some tools write names without their parameters.
-    let other_names: BTreeSet<&str> =
-        other.symbols.all.iter().map(|it| it.spellings.full.as_str()).collect();
-    let is_bare_there = |Spellings { short, full, .. }: &Spellings| {
-        !other_names.contains(&**full) && other_names.contains(&**short)
-    };
-    let matched_by = Vec::from_iter(view.symbols.all.iter().map(|it| {
-        if is_bare_there(&it.spellings) { &it.spellings.short } else { &it.spellings.full }
-    }));
-    // A rebuild moves unnamed functions, so they can be compared only all together. A binary that
-    // the other side lacks may have been renamed, so its functions are matched by name alone.
+    let keys = matching::keys(view, other);
     let groups = view.attribute(|at, groups| {
-        groups.extend(view.symbols.frames(at).iter().map(|frame| {
-            let module = module_of(frame.symbol);
-            let is_lumped = frame.function.is_none() && rebuilt.contains(module);
-            (
-                if is_lumped {
-                    "[unnamed code]"
-                } else {
-                    matched_by[frame.symbol as usize].as_str()
-                },
-                if other_modules.contains(module) { module } else { "" },
-            )
-        }));
+        groups.extend(view.symbols.frames(at).iter().map(|frame| keys[frame.symbol as usize]));
     });
     let shown: BTreeMap<&str, &str> =
         view.symbols.all.iter().map(|it| (it.spellings.full.as_str(), it.name.as_str())).collect();
-    let entry = |((name, module), cost): ((&str, &str), super::attribute::Cost)| {
+    let entry = |((name, module), cost): ((&str, &str), Cost)| {
         let values = [cost.own, cost.total].map(|value| view.share(value).0);
         ((name.into(), module.into()), (shown.get(name).unwrap_or(&name).to_string(), values))
     };
     groups.into_iter().map(entry).collect()
-}
-
-/// How many samples a value stands for, and the value of one.
-fn in_samples(summary: &Summary, value: f64) -> (f64, f64) {
-    // Folded stacks and other counts are their own samples.
-    let weight = (summary.total.abs() / summary.samples.max(1) as f64).max(f64::MIN_POSITIVE);
-    (value.abs() / weight, weight)
 }
 
 pub fn diff(view: &View<'_>, base: &View<'_>, options: &Options) -> Result<Diff, QueryError> {
@@ -218,8 +231,7 @@ pub fn diff(view: &View<'_>, base: &View<'_>, options: &Options) -> Result<Diff,
         return Err(QueryError::Usage(message));
     }
     let (rule, scale) = base_scale(view, base, options.scale);
-    // Of values that are not counts of samples, the noise is unknown, and no change is excused.
-    let sigmas = if view.meta.counts_samples && base.meta.counts_samples { SIGMAS } else { 0.0 };
+    let noise = Noise::of(view, base, scale);
     let mut both: BTreeMap<_, (String, [[f64; 2]; 2])> = BTreeMap::new();
     for (side, costs) in [costs(base, view), costs(view, base)].into_iter().enumerate() {
         for (key, (name, values)) in costs {
@@ -227,14 +239,6 @@ pub fn diff(view: &View<'_>, base: &View<'_>, options: &Options) -> Result<Diff,
             (entry.0, entry.1[side]) = (name, values);
         }
     }
-    // Counts of samples are Poisson: their variance is their mean.
-    let is_noise = |base_value: f64, value: f64| {
-        let ((base_count, base_weight), (count, weight)) =
-            (in_samples(then, base_value), in_samples(now, value));
-        let variance =
-            (base_count + 1.0) * (base_weight * scale).powi(2) + (count + 1.0) * weight.powi(2);
-        (value - base_value * scale).abs() <= sigmas * variance.sqrt()
-    };
     let changes =
         both.into_iter().map(|((_, module), (name, [[base_self, base_total], [own, total]]))| {
             Change {
@@ -248,7 +252,7 @@ pub fn diff(view: &View<'_>, base: &View<'_>, options: &Options) -> Result<Diff,
                 total_change: total - base_total * scale,
                 total_percent: percent(total, now.total),
                 base_total_percent: percent(base_total, then.total),
-                within_noise: is_noise(base_self, own) && is_noise(base_total, total),
+                within_noise: noise.explains(base_self, own) && noise.explains(base_total, total),
             }
         });
     let mut rows: Vec<Change> = changes.collect();
@@ -264,11 +268,11 @@ pub fn diff(view: &View<'_>, base: &View<'_>, options: &Options) -> Result<Diff,
     let fails = |row: &&Change| {
         let pooled = (row.total_percent * samples + row.base_total_percent * base_samples)
             / (samples + base_samples);
-        let noise =
-            sigmas * (pooled * (100.0 - pooled) * (1.0 / samples + 1.0 / base_samples)).sqrt();
+        let margin = noise.sigmas
+            * (pooled * (100.0 - pooled) * (1.0 / samples + 1.0 / base_samples)).sqrt();
         options
             .fail_above
-            .is_some_and(|allowed| row.total_percent - row.base_total_percent > allowed.max(noise))
+            .is_some_and(|allowed| row.total_percent - row.base_total_percent > allowed.max(margin))
     };
     let regressions = rows.iter().filter(fails).cloned().collect();
     let more_rows = options.query.shaping.cut(&mut rows);
@@ -278,7 +282,7 @@ pub fn diff(view: &View<'_>, base: &View<'_>, options: &Options) -> Result<Diff,
             .warnings
             .push("--scale cannot be applied, as an input has no duration or is not a rate".into());
     }
-    if sigmas == 0.0 {
+    if noise.sigmas == 0.0 {
         summary.warnings.push("an input does not count samples, so noise is unknown and every change is taken as real".into());
     }
     Ok(Diff {
