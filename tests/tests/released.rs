@@ -7,11 +7,14 @@ use std::{
     fs,
     io::Read,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use jiff::Timestamp;
 use profiler_engine::{Archive, Folder, Ranges};
 use profiler_query::Question;
+use profiler_settings::Retention;
+use profiler_store::{FORMAT_VERSION, History};
 use profiler_tests::{Daemon, Run, Scratch, isolated};
 use serde_json::{Value, json};
 
@@ -145,11 +148,28 @@ fn corrected(mut answer: Value) -> Value {
 
 #[test]
 fn history_a_recording_and_a_pack_give_the_released_answers() {
-    releases().iter().for_each(|release| check_answers(release));
+    releases().iter().for_each(|release| check_answers(release, &with_kept_files(release)));
 }
 
-fn check_answers(release: &Path) {
-    let scratch = with_kept_files(release);
+#[test]
+fn history_gives_the_released_answers_once_it_is_in_the_current_format() {
+    for release in releases() {
+        let scratch = with_kept_files(&release);
+        let folder = Arc::new(Folder::open(&scratch.path("data")).unwrap());
+        // So long ago that nothing is rolled up or has expired.
+        let mut history =
+            History::open(folder.clone(), Retention::default(), "boot", 0, Arc::default());
+        folder.segments().iter().for_each(|_| history.maintain(0));
+        // SQLite's header has the format at byte 60.
+        let formats = scratch.run("for file in data/*.db; do od -An -tu1 -j63 -N1 $file; done");
+        let formats = BTreeSet::from_iter(formats.split_whitespace().map(|it| it.parse().unwrap()));
+        assert_eq!(formats, [FORMAT_VERSION].into());
+        drop((history, folder));
+        check_answers(&release, &scratch);
+    }
+}
+
+fn check_answers(release: &Path, scratch: &Scratch) {
     let before = scratch.run("cksum data/*.db");
     let folder = Folder::open(&scratch.path("data")).unwrap();
     let mut archive = Archive::new(&folder);

@@ -375,8 +375,13 @@ fn a_history_of_format_1_opens_whole() {
     let folder = Arc::new(Folder::open(directory.path()).unwrap());
     let history =
         History::open(folder.clone(), Retention::default(), "boot", START * SECOND, Arc::default());
-    let profile = Fixture { history, folder, directory, cpu_ticks: CpuTicks::default() }
-        .read(0..30_000 * DAY, Needs::ALL_BUT_STEPS);
-    let folded = profiler_formats::folded::write(&NamedProfile::new(profile));
-    assert_eq!(String::from_utf8(folded).unwrap(), include_str!("data/format-1.folded"));
+    let mut fixture = Fixture { history, folder, directory, cpu_ticks: CpuTicks::default() };
+    for format in [1, 2] {
+        // SQLite's header has it at byte 60.
+        assert_eq!(std::fs::read(&fixture.folder.segments()[0]).unwrap()[63], format);
+        let profile = fixture.read(0..30_000 * DAY, Needs::ALL_BUT_STEPS);
+        let folded = profiler_formats::folded::write(&NamedProfile::new(profile));
+        assert_eq!(String::from_utf8(folded).unwrap(), include_str!("data/format-1.folded"));
+        fixture.history.maintain(START * SECOND);
+    }
 }

@@ -35,6 +35,7 @@ use crate::{
     segment::Segment,
     stacks::Tables,
     tables::{Contexts, NameTables},
+    upgrade::upgrade,
     window::TIERS,
 };
 
@@ -82,6 +83,8 @@ pub struct History {
     open: Open,
     /// Counts the segments begun, so that names for an abandoned one are not added to the next.
     generation: u64,
+    /// Those of an earlier format that were there at the start, and have not been tried yet.
+    to_upgrade: Vec<PathBuf>,
     boot_id: String,
     boot: u64,
     health: Arc<Health>,
@@ -159,7 +162,11 @@ impl History {
         };
         let next = folder.next_segment();
         let open = resumed.unwrap_or_else(|| Open::new(next));
+        let is_old = |path: &PathBuf| {
+            Segment::open_to_read(path).is_ok_and(|it| it.version != Version::CURRENT)
+        };
         Self {
+            to_upgrade: folder.segments().into_iter().filter(is_old).collect(),
             folder,
             retention,
             open,
@@ -356,7 +363,7 @@ impl History {
             let counts =
                 Counts::new(window.counts.iter().map(|(key, count)| (*key, *count)).collect());
             let entries = counts.len() as i64;
-            let blob = segment.version.encode_counts(&counts.under(window.conditions))?;
+            let blob = disk::encode_counts(&counts.under(window.conditions))?;
             let row = params![window.row, start, entries, window.lost as i64, blob];
             transaction
                 .prepare_cached("REPLACE INTO windows VALUES (?, 0, ?, NULL, ?, ?, ?)")?
@@ -392,8 +399,10 @@ impl History {
             (path, Found::Damage(cause)) => self.set_aside(&path, &cause),
             // If this cannot be stored, the next query does the work again.
             (path, Found::Names(lists)) => {
-                _ = Segment::open_to_write(&path)
-                    .and_then(|it| it.append("names", &it.version.encode_names(&lists)?));
+                let segment = Segment::open_to_write(&path);
+                if let Some(segment) = segment.ok().filter(|it| it.version == Version::CURRENT) {
+                    _ = disk::encode_names(&lists).and_then(|it| segment.append("names", &it));
+                }
             }
         }
     }
@@ -433,6 +442,12 @@ impl History {
             return;
         }
         retention::expire_damaged_files(&self.folder, expiry);
+        // One at a time, as samples wait meanwhile.
+        if let Some(path) = self.to_upgrade.pop().filter(|it| it.exists())
+            && let Err(cause) = upgrade(&path)
+        {
+            log::warn!("{} keeps its format, and is not rolled up: {cause}", path.display());
+        }
         for path in self.folder.segments() {
             let is_open = path == self.open.path;
             if is_open
@@ -462,7 +477,7 @@ fn write_unwritten(segment: &Segment, dictionary: &Dictionary) -> Result<(), Seg
         segment.append("stacks", &disk::compress(&branches.encode()?, disk::QUICK)?)?;
     }
     if !names.is_empty() {
-        segment.append("names", &segment.version.encode_names(names)?)?;
+        segment.append("names", &disk::encode_names(names)?)?;
     }
     for (module, function) in code {
         let row = params![module, function.address as i64, disk::encode(function)?];

@@ -51,14 +51,18 @@ impl Interner {
     /// Ranks follow from the order of the stacks, so interning those again restores them. `None` if one is stored twice.
     pub fn resume(tables: &Tables) -> Option<Self> {
         let mut interner = Self::default();
-        for (&(parent, location), id) in tables.stacks.iter().zip(0..).skip(1) {
-            let is_last = tables.stacks.get(id as usize + 1).is_none_or(|(next, _)| *next != id);
-            let interned = interner.add(parent, tables.locations[location as usize], 0, is_last);
-            if (interned.stack, interned.location) != (id, location) {
-                return None;
-            }
+        for id in 1..tables.stacks.len() as u32 {
+            interner.add_stored(tables, id, 0)?;
         }
         Some(Self { unwritten: Branches::default(), ..interner })
+    }
+
+    /// Adds the next stack of `tables`, and returns whether it ends a branch. `None` if it gets other IDs here.
+    pub fn add_stored(&mut self, tables: &Tables, id: u32, code_start: u64) -> Option<bool> {
+        let (parent, location) = tables.stacks[id as usize];
+        let is_last = tables.stacks.get(id as usize + 1).is_none_or(|(next, _)| *next != id);
+        let interned = self.add(parent, tables.locations[location as usize], code_start, is_last);
+        ((interned.stack, interned.location) == (id, location)).then_some(is_last)
     }
 
     /// The memory that it takes.

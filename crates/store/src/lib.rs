@@ -24,8 +24,7 @@
 //! Windows form a tree too, by the tiers in [`window::TIERS`]. A window that has a `parent` is also
 //! counted in that one, which has every label but the thread ID. Old children are deleted.
 //!
-//! Segments of [version 1](disk::v1) stay as they are until they expire: they are read and rolled up in
-//! their own format, and get no new samples. So there is no migration to interrupt.
+//! Segments of [version 1](disk::v1) are read as they are, until maintenance has [written them anew](upgrade).
 
 #![forbid(unsafe_code)]
 
@@ -45,6 +44,7 @@ mod segment;
 mod service;
 mod stacks;
 mod tables;
+mod upgrade;
 mod window;
 
 use jiff::Timestamp;

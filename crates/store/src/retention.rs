@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::MetadataExt, path::Path};
 use profiler_settings::Retention;
 use profiler_sys::NANOS_PER_SECOND;
 
-use crate::{error::SegmentError, folder, folder::Folder, rollup, segment::Segment};
+use crate::{Version, error::SegmentError, folder, folder::Folder, rollup, segment::Segment};
 
 /// A segment is at most this fraction of what is retained, as the oldest is deleted whole.
 pub const SEGMENTS_RETAINED: u64 = 8;
@@ -40,6 +40,8 @@ pub fn maintain(path: &Path, is_open: bool, now: i64, expiry: i64) -> Result<(),
         folder::delete(path);
         return Ok(());
     }
-    segment.version.logs().iter().try_for_each(|log| segment.compact(log))?;
+    if segment.version == Version::CURRENT {
+        segment.version.logs().iter().try_for_each(|log| segment.compact(log))?;
+    }
     rollup::maintain(&segment, now, expiry)
 }

@@ -6,6 +6,8 @@ use profiler_sys::NANOS_PER_SECOND;
 use rusqlite::{TransactionBehavior, params};
 
 use crate::{
+    disk,
+    disk::Version,
     error::SegmentError,
     segment::Segment,
     window::{self, Contents, Row, TIERS, rows},
@@ -44,6 +46,9 @@ pub fn expired_until(expiry: i64) -> i64 {
 pub fn maintain(segment: &Segment, now: i64, expiry: i64) -> Result<(), SegmentError> {
     let now = now.div_euclid(NANOS_PER_SECOND);
     expire(segment, expired_until(expiry))?;
+    if segment.version != Version::CURRENT {
+        return Ok(());
+    }
     for (tier, span) in TIERS.into_iter().enumerate().skip(1) {
         let all = rows(segment, i64::MIN..now)?;
         let tier_of: BTreeMap<i64, usize> = all.iter().map(|row| (row.id, row.tier)).collect();
@@ -114,7 +119,7 @@ fn batches(mut rows: &[Row], most_entries: i64) -> impl Iterator<Item = &[Row]> 
 
 fn mend(segment: &Segment, row: &Row) -> Result<(), SegmentError> {
     if let Err(SegmentError::Damaged(_)) = window::decode(segment, row) {
-        let blob = segment.version.encode_counts(&window::read(segment, row)?.counts)?;
+        let blob = disk::encode_counts(&window::read(segment, row)?.counts)?;
         let values = params![blob, row.tier as i64, row.start, row.id];
         segment
             .connection
@@ -132,7 +137,7 @@ fn merge(
     parent: Option<i64>,
 ) -> Result<i64, SegmentError> {
     let Contents { counts, lost } = window::add_up(segment, children)?;
-    let (entries, blob) = (counts.len() as i64, segment.version.encode_counts(&counts)?);
+    let (entries, blob) = (counts.len() as i64, disk::encode_counts(&counts)?);
     let mut insert =
         segment.connection.prepare_cached("INSERT INTO windows VALUES (NULL, ?, ?, ?, ?, ?, ?)")?;
     Ok(insert.insert(params![tier as i64, start, parent, entries, lost as i64, blob])?)

@@ -164,7 +164,7 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::Version;
+    use crate::{Version, disk::encode_counts};
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
@@ -174,16 +174,14 @@ mod tests {
             let entries: Vec<_> = entries.into_iter().map(|(context, tid, stack, count)| (Key { context, tid, step: 0, stack }, count)).collect();
             let mut expected = BTreeMap::new();
             entries.iter().for_each(|(key, count)| *expected.entry(*key).or_insert(0) += count);
-            for version in [Version::One, Version::Two] {
-                let decoded = version.decode_counts(&version.encode_counts(&Counts::new(entries.clone())).unwrap()).unwrap();
-                prop_assert_eq!(decoded.entries().collect::<Vec<_>>(), Vec::from_iter(expected.clone()));
-            }
+            let decoded = Version::Two.decode_counts(&encode_counts(&Counts::new(entries)).unwrap()).unwrap();
+            prop_assert_eq!(decoded.entries().collect::<Vec<_>>(), Vec::from_iter(expected));
         }
 
         #[test]
         fn a_flipped_bit_never_changes_a_count_silently(position in any::<prop::sample::Index>(), bit in 0..8) {
             let entries: Vec<_> = (0..40).map(|stack| (Key { context: 1, tid: 2, step: 3, stack }, u64::from(stack) * 7)).collect();
-            let mut blob = Version::Two.encode_counts(&Counts::new(entries.clone())).unwrap();
+            let mut blob = encode_counts(&Counts::new(entries.clone())).unwrap();
             *position.get_mut(&mut blob) ^= 1_u8 << bit;
             if let Ok(decoded) = Version::Two.decode_counts(&blob) {
                 prop_assert_eq!(decoded.entries().collect::<Vec<_>>(), entries);

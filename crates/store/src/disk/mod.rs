@@ -43,31 +43,10 @@ impl Version {
         }
     }
 
-    pub fn encode_counts(self, counts: &Counts) -> Result<Vec<u8>, SegmentError> {
-        match self {
-            Self::One if !counts.damaged.is_empty() => Err(SegmentError::damaged(
-                "a window is damaged, which a roll-up of format 1 cannot tell of",
-            )),
-            Self::One => compress(&v1::encode_counts(counts)?, QUICK),
-            Self::Two => encode(&counts.pack()?),
-        }
-    }
-
     pub fn decode_counts(self, blob: &[u8]) -> Result<Counts, SegmentError> {
         match self {
             Self::One => v1::decode_counts(&decompress(blob)?),
             Self::Two => Counts::unpack(decode(&decompress(blob)?)?),
-        }
-    }
-
-    pub fn encode_names(self, lists: &[(u32, NameList)]) -> Result<Vec<u8>, SegmentError> {
-        let wrap = |(module, list): &(u32, NameList)| NamesOfModule {
-            module: *module,
-            list: list.encode_to_vec(),
-        };
-        match self {
-            Self::One => compress(&v1::encode_names(lists)?, QUICK),
-            Self::Two => encode_records(&Vec::from_iter(lists.iter().map(wrap)), THOROUGH),
         }
     }
 
@@ -77,6 +56,19 @@ impl Version {
             Self::Two => decode(&decompress(blob)?),
         }
     }
+}
+
+pub fn encode_counts(counts: &Counts) -> Result<Vec<u8>, SegmentError> {
+    encode(&counts.pack()?)
+}
+
+/// Each list comes with its module.
+pub fn encode_names(lists: &[(u32, NameList)]) -> Result<Vec<u8>, SegmentError> {
+    let wrap = |(module, list): &(u32, NameList)| NamesOfModule {
+        module: *module,
+        list: list.encode_to_vec(),
+    };
+    encode_records(&Vec::from_iter(lists.iter().map(wrap)), THOROUGH)
 }
 
 pub fn compress(plain: &[u8], level: i32) -> Result<Vec<u8>, SegmentError> {

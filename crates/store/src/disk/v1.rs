@@ -1,4 +1,4 @@
-//! Format 1, which is read where it lies. These types are postcard, which names no field: they must never
+//! Format 1, which is only read. These types are postcard, which names no field: they must never
 //! change. Its enumerations are numbered as format 2's are.
 //!
 //! It has one table, `dictionary`, in place of `contexts` and `stacks`, and one running list of functions
@@ -7,7 +7,7 @@
 use std::iter::zip;
 
 use profiler_profile::{Language, Team, cgroup, key};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{Counts, messages};
 use crate::error::SegmentError;
@@ -71,7 +71,7 @@ struct Additions {
     stack_locations: Vec<u32>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 struct NameList {
     module: u32,
     source: u64,
@@ -180,32 +180,10 @@ pub fn decode_names(plain: &[u8]) -> Result<Vec<(u32, messages::NameList)>, Segm
     Ok(values::<Vec<NameList>>(plain)?.into_iter().flatten().map(convert).collect())
 }
 
-pub fn encode_names(lists: &[(u32, messages::NameList)]) -> Result<Vec<u8>, SegmentError> {
-    let convert = |(module, list): (u32, messages::NameList)| NameList {
-        module,
-        source: list.source,
-        complete: list.complete,
-        problem: list.problem.map(|it| (it.kind, it.detail)),
-        function_list: list.function_list,
-        functions: list.functions.into_iter().map(|it| (it.name, it.file, it.start_line)).collect(),
-        locations: list.locations,
-        depths: list.depths,
-        line_functions: list.line_functions,
-        line_numbers: list.line_numbers,
-    };
-    let old: Vec<NameList> = lists.iter().cloned().map(convert).collect();
-    postcard::to_stdvec(&old).map_err(SegmentError::unavailable)
-}
-
 pub fn decode_counts(plain: &[u8]) -> Result<Counts, SegmentError> {
     let (runs, stacks, counts): (Vec<[u32; 3]>, _, _) =
         postcard::from_bytes(plain).map_err(SegmentError::damaged)?;
     Ok(Counts { runs: runs.into_flattened(), stacks, counts, ..Counts::default() })
-}
-
-pub fn encode_counts(counts: &Counts) -> Result<Vec<u8>, SegmentError> {
-    let runs: &[[u32; 3]] = counts.runs.as_chunks().0;
-    postcard::to_stdvec(&(runs, &counts.stacks, &counts.counts)).map_err(SegmentError::unavailable)
 }
 
 pub fn decode_code(plain: &[u8]) -> Result<messages::Code, SegmentError> {
