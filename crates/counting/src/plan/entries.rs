@@ -88,12 +88,35 @@ impl Search<'_> {
         }
         let mut suspects = BTreeSet::new();
         for (place, target) in places {
-            match unwind.function_extent(ElfAddress(place)) {
-                Some(extent) => _ = suspects.insert((extent.start, extent.end)),
-                None => _ = target.map(|target| self.enter(target)),
+            match (unwind.function_extent(ElfAddress(place)), target) {
+                (Some(extent), _) => _ = suspects.insert((extent.start, extent.end)),
+                (None, Some(target)) => _ = self.enter(target),
+                // Nothing says where instructions begin here, so any two bytes may be a short jump.
+                (None, None) => {
+                    let bytes = elf.at_address(place, assembler.jumps().short_len as u64);
+                    let code = Function::decode(assembler, place, bytes.unwrap_or_default());
+                    let is_own = |it: &Function| it.extent.contains(&place);
+                    if !self.functions.iter().any(is_own) {
+                        code.targets().for_each(|target| _ = self.enter(target));
+                    }
+                }
             }
         }
-        suspects
+        suspects.into_iter().flat_map(|(start, end)| self.outside_ours(start..end)).collect()
+    }
+
+    /// The parts of an extent that none of our functions has. Hand-written functions may share their unwind information.
+    fn outside_ours(&self, Range { mut start, end }: Range<u64>) -> Vec<(u64, u64)> {
+        let mut parts = Vec::new();
+        for Function { extent, .. } in self.functions {
+            if extent.start < end && extent.end > start {
+                parts.push((start, extent.start));
+                start = extent.end;
+            }
+        }
+        parts.push((start, end));
+        parts.retain(|(start, end)| start < end);
+        parts
     }
 
     fn follow(&mut self, source: &Function) {

@@ -182,3 +182,12 @@ fn runs_that_differ_or_are_interrupted() {
         assert!(ask(scratch, "loops")["rows"][0]["iterations"].is_null());
     });
 }
+
+#[test]
+fn a_short_jump_from_a_neighbour_finds_its_instruction() {
+    e2e(|scratch| {
+        scratch.run("gcc -O2 -g $W/counts/side_doors.c -o program");
+        let (printed, stderr) = record(scratch, "-- ./program");
+        assert_eq!(printed, "1 9 27\n".repeat(2), "{stderr}");
+    });
+}
