@@ -46,7 +46,7 @@ spec:
         - operator: Exists
       containers:
         - name: profiler
-          image: localhost/profiler:0.1.0
+          image: localhost/profiler:0.2.0
           env:
             - name: PROFILER_HOST_NAME
               valueFrom:

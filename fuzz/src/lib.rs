@@ -108,8 +108,10 @@ pub fn btf(bytes: &[u8]) -> Option<u32> {
 pub fn kernel_records(bytes: &[u8]) -> usize {
     sideband::parse(bytes).count()
         + usize::from(
-            profiler_capture::source::parse_sample(bytes, |_| Some(profiler_settings::Event::CPU))
-                .is_some(),
+            profiler_capture::source::parse_sample(profiler_perf_record::Fields(bytes), |_| {
+                Some(profiler_profile::Event::CPU)
+            })
+            .is_some(),
         )
 }
 

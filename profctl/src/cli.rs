@@ -4,12 +4,12 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use profiler_api::DEFAULT_SOCKET;
-use profiler_profile::time::parse_duration;
+use profiler_profile::{Event, time::parse_duration};
 use profiler_query::{
     FunctionName, Query, annotate, callers, diff, doctor, explain, export, loops, mpi, offload,
     regions, roofline, timeline, top, tree,
 };
-use profiler_settings::{Event, Frequency, Url};
+use profiler_settings::{Frequency, Url};
 
 /// Shows where CPU time goes: now, in the daemon's history, or in a recorded file.
 #[derive(Debug, Parser)]

@@ -5,9 +5,9 @@ use std::process::Command;
 use anyhow::{Result, anyhow};
 use jiff::{SignedDuration, Timestamp};
 use profiler_engine::{Archive, Bookmark, Engine, Folder, Handle, Launched, Method, Ranges, Scope};
-use profiler_profile::{Needs, Profile, time::Span};
+use profiler_profile::{Event, Needs, Profile, time::Span};
 use profiler_query::{Question, Reply, Selection};
-use profiler_settings::{Event, Retention, Rules, Symbols, Variables};
+use profiler_settings::{Retention, Rules, Symbols, Variables};
 
 use crate::{cli::Sampling, progress, temporary, waiting::Signals};
 

@@ -12,13 +12,12 @@ use jiff::ZonedDateTime;
 use profiler_api::headers::Caveats;
 use profiler_engine::{binaries::Binaries, machine::check_process};
 use profiler_profile::{
-    Profile, SampleSource, SourceFile,
+    Event, Profile, SampleSource, SourceFile,
     code::CodeSource,
     key,
     time::{Span, is_offset, resolve_in_file, resolve_range},
 };
 use profiler_query::{Query, QueryError, Question, Reply, Selection, Shaping, diff, export};
-use profiler_settings::Event;
 use serde::de::DeserializeOwned;
 
 use crate::{

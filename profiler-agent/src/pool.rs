@@ -100,6 +100,14 @@ pub struct Settings {
     pub is_counting: u8,
 }
 
+impl Settings {
+    /// For how many nanoseconds the agent samples a new thread in place of perf events. Those first fire after a whole
+    /// period, or when that of another thread runs out, so they miss brief threads or count them too often.
+    pub fn youth(&self) -> u64 {
+        if self.times_kernel == 0 { 0 } else { self.period.saturating_mul(20).max(50_000_000) }
+    }
+}
+
 /// Says that the agent takes all samples of an image. It is at the image's number modulo [`MAX_IMAGES`].
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]

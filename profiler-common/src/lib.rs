@@ -7,6 +7,7 @@
 pub mod aarch64;
 pub mod event;
 pub mod interpreter;
+pub mod stack;
 pub mod v8;
 pub mod walk_program;
 pub mod x86_64;
@@ -255,8 +256,7 @@ pub struct Sample {
     pub code_end: u64,
     /// An index into the daemon's list of events.
     pub event: u64,
-    /// Of memory, how many times it has its weight; of an allocation, the address; of a releaser, the thread that it
-    /// wakes; of a thread that is asleep, its thread pointer.
+    /// Each event that uses it has a method that says what it is.
     pub detail: u64,
     pub pid: u32,
     pub tid: u32,
@@ -266,6 +266,31 @@ pub struct Sample {
     pub thread_name: [u8; 16],
     pub goroutine: Goroutine,
     pub registers: UserRegisters,
+}
+
+impl Sample {
+    /// Of `memory`: how many times it has its weight.
+    pub fn growth_units(&self) -> u64 {
+        self.detail
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        self.detail
+    }
+
+    pub fn allocated_address(&self) -> u64 {
+        self.detail
+    }
+
+    /// Of a [releaser](sample_flag::RELEASER): the thread that it wakes.
+    pub fn released_thread(&self) -> u32 {
+        self.detail as u32
+    }
+
+    /// Of a thread that is [asleep](sample_flag::ASLEEP).
+    pub fn thread_pointer(&self) -> u64 {
+        self.detail
+    }
 }
 
 /// A piece of one page of a user stack. `len` bytes follow, then padding.

@@ -7,9 +7,8 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use profiler_api::{DEFAULT_SOCKET, cli::Arguments};
-use profiler_settings::{
-    CpuBudget, Event, Frequency, Retention, RuleSet, Rules, Symbols, Variables,
-};
+use profiler_profile::Event;
+use profiler_settings::{CpuBudget, Frequency, Retention, RuleSet, Rules, Symbols, Variables};
 use serde::Deserialize;
 
 use crate::{push, server::Http};

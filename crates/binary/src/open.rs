@@ -219,7 +219,10 @@ impl OpenFile {
                 _ => {}
             }
         }
-        let mut error = io::Error::other("it was deleted or replaced");
+        let mut error = io::Error::other(match root {
+            Some(_) => "it was deleted or replaced",
+            None => "its process ended first, and it was deleted, replaced or under another root",
+        });
         for root in root.iter().filter(|root| !root.is_own()).chain([&own_root]) {
             match root.open(&path) {
                 Ok(file) if file.is_the_mapped_one(region, mapped_at) => return Ok(file),

@@ -1,7 +1,7 @@
 //! How perf events are set up.
 
 use anyhow::{Result, bail};
-use profiler_settings::{Event, Trigger};
+use profiler_profile::{Event, event::Trigger};
 use profiler_sys::{
     NANOS_PER_SECOND,
     perf::{PerfEvent, Subject, bindings},
@@ -38,7 +38,7 @@ pub fn clock_period(frequency: u32) -> u64 {
 pub fn sampling(event: Event, frequency: u32) -> Option<Attributes> {
     let mut attributes;
     match event.trigger() {
-        Trigger::Traced(_) => return None,
+        Trigger::Traced => return None,
         Trigger::Clock => {
             attributes =
                 on_sample_clock(bindings::PERF_TYPE_SOFTWARE, bindings::PERF_COUNT_SW_CPU_CLOCK);

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use profiler_settings::{Event, EventSet};
+use profiler_profile::{Event, EventSet};
 use profiler_sys::perf::{PerfEvent, PerfRing, Subject, bindings};
 
 use crate::{attributes, attributes::Attributes, sideband, support::Unsupported};

@@ -8,7 +8,7 @@ use aya::{
     programs::{Iter, RawTracePoint, raw_trace_point::RawTracePointLinkId},
 };
 use profiler_common::Offsets;
-use profiler_settings::{Event, EventSet};
+use profiler_profile::{Event, EventSet};
 use profiler_sys::bytes::read;
 
 use crate::{
@@ -16,26 +16,45 @@ use crate::{
     object::{explain_rejection, program},
 };
 
-/// Each is also the name of its program.
-fn tracepoints(event: Event) -> &'static [&'static str] {
-    match event {
-        Event::OFF_CPU => &["sched_process_exit", "sched_waking", "sched_switch"],
-        Event::RUN_QUEUE => &["sched_process_exit", "sched_switch"],
-        Event::MEMORY => &["rss_stat"],
-        Event::OOM_KILLS | Event::ALLOCATED => &["sched_process_exit"],
-        _ => &[],
-    }
+/// What an event needs of the kernel.
+#[derive(Default)]
+struct Needs {
+    /// Each is also the name of its program.
+    tracepoints: &'static [&'static str],
+    has_census: bool,
+    /// A field that some kernels lack, and why they do.
+    field: Option<(Field, &'static str)>,
 }
 
-fn check_layout(event: Event, offsets: &Offsets) -> Result<()> {
-    let (offset, lack) = match event {
-        Event::RUN_QUEUE => (offsets.task_run_delay, "it was built without CONFIG_SCHED_INFO"),
-        Event::MEMORY | Event::RESIDENT => (offsets.mm_pages, "its BTF has no mm_struct.rss_stat"),
-        Event::OOM_KILLS => (offsets.signal_oom_mm, "its BTF has no signal_struct.oom_mm"),
-        _ => return Ok(()),
-    };
-    ensure!(offset != 0, "this kernel does not tell of it, as {lack}");
-    Ok(())
+type Field = fn(&Offsets) -> bool;
+
+// The kernel program knows events by their positions.
+const _: () = {
+    use profiler_common::event as index;
+    assert!(Event::CPU.index() as u64 == index::CPU);
+    assert!(Event::OFF_CPU.index() as u64 == index::OFF_CPU);
+    assert!(Event::RUN_QUEUE.index() as u64 == index::RUN_QUEUE);
+    assert!(Event::MEMORY.index() as u64 == index::MEMORY);
+    assert!(Event::RESIDENT.index() as u64 == index::RESIDENT);
+    assert!(Event::OOM_KILLS.index() as u64 == index::OOM_KILLS);
+    assert!(Event::ALLOCATED.index() as u64 == index::ALLOC_SPACE);
+};
+
+fn needs_of(event: Event) -> Needs {
+    const EXIT: &str = "sched_process_exit";
+    let needs = |tracepoints, has_census, field| Needs { tracepoints, has_census, field };
+    let pages: (Field, _) = (|it| it.mm_pages != 0, "its BTF has no mm_struct.rss_stat");
+    let delay: (Field, _) = (|it| it.task_run_delay != 0, "it was built without CONFIG_SCHED_INFO");
+    let victim: (Field, _) = (|it| it.signal_oom_mm != 0, "its BTF has no signal_struct.oom_mm");
+    match event {
+        Event::OFF_CPU => needs(&[EXIT, "sched_waking", "sched_switch"], true, None),
+        Event::RUN_QUEUE => needs(&[EXIT, "sched_switch"], false, Some(delay)),
+        Event::MEMORY => needs(&["rss_stat"], false, Some(pages)),
+        Event::RESIDENT => needs(&[], true, Some(pages)),
+        Event::OOM_KILLS => needs(&[EXIT], false, Some(victim)),
+        Event::ALLOCATED => needs(&[EXIT], true, None),
+        _ => Needs::default(),
+    }
 }
 
 #[derive(Default)]
@@ -46,9 +65,11 @@ pub struct Hooks {
 
 impl Hooks {
     pub fn attach(&mut self, ebpf: &mut Ebpf, event: Event, offsets: &Offsets) -> Result<()> {
-        check_layout(event, offsets)?;
-        if [Event::OFF_CPU, Event::RESIDENT, Event::ALLOCATED].contains(&event) && !self.has_census
-        {
+        let Needs { tracepoints, has_census, field } = needs_of(event);
+        if let Some((is_there, lack)) = field {
+            ensure!(is_there(offsets), "this kernel does not tell of it, as {lack}");
+        }
+        if has_census && !self.has_census {
             // aya finds the iterator's type only in a reading of its own.
             program::<Iter>(ebpf, "census")?
                 .load("task", &Btf::from_sys_fs()?)
@@ -56,7 +77,7 @@ impl Hooks {
             profiler_sys::release_free_memory();
             self.has_census = true;
         }
-        for name in tracepoints(event) {
+        for name in tracepoints {
             if self.attached.contains_key(name) {
                 continue;
             }
@@ -73,7 +94,8 @@ impl Hooks {
     }
 
     pub fn keep_only(&mut self, ebpf: &mut Ebpf, events: EventSet) {
-        let is_needed = |name: &str| events.iter().any(|event| tracepoints(event).contains(&name));
+        let is_needed =
+            |name: &str| events.iter().any(|event| needs_of(event).tracepoints.contains(&name));
         for (name, link) in self.attached.extract_if(.., |name, _| !is_needed(name)) {
             _ = program::<RawTracePoint>(ebpf, name).map(|program| program.detach(link));
         }

@@ -1,6 +1,6 @@
 //! What to sample, and how.
 
-use profiler_settings::EventSet;
+use profiler_profile::EventSet;
 
 /// Which processes of this PID namespace are sampled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,7 +19,7 @@ use profiler_common::{
     interpreter::{Binding, MAX_WALK_PROGRAMS},
     walk_program::WalkProgram,
 };
-use profiler_settings::{Event, EventSet, Trigger};
+use profiler_profile::{Event, EventSet, event::Trigger};
 use profiler_sys::{SECOND, bpf::RawMap};
 use rustc_hash::FxHashMap;
 
@@ -80,9 +80,8 @@ impl Program {
     /// The buffers are made for these events.
     pub fn load(filter: Filter, frequency: u32, events: EventSet) -> Result<Self> {
         let has_heap = events.has(Event::ALLOCATED);
-        let is_steady = |event: &Event| {
-            *event == Event::OFF_CPU || !matches!(event.trigger(), Trigger::Traced(_))
-        };
+        let is_steady =
+            |event: &Event| *event == Event::OFF_CPU || !matches!(event.trigger(), Trigger::Traced);
         let rate = frequency * events.iter().filter(is_steady).count().max(1) as u32
             + if has_heap { ALLOCATION_RATE } else { 0 };
         // A virtual machine may have hundreds that could be plugged in. Those that are share these rings.

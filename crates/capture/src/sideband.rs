@@ -5,13 +5,11 @@
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
 use profiler_common::event::Delay;
+use profiler_perf_record::{Record, Sideband, Task, field, records};
 use profiler_sys::{
-    bytes::{c_string, read, text},
-    perf::bindings,
+    bytes::text,
     proc::{FileId, Region},
 };
-
-pub const HEADER_LEN: usize = 8;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct ProcessEvent {
@@ -71,35 +69,14 @@ pub enum Change {
     },
 }
 
-pub struct Record<'a> {
-    pub kind: u32,
-    pub misc: u16,
-    pub body: &'a [u8],
-}
-
-pub fn records(mut bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
-    std::iter::from_fn(move || {
-        let (kind, [misc, size]) = (read::<u32>(bytes, 0)?, read::<[u16; 2]>(bytes, 4)?);
-        let record;
-        (record, bytes) = bytes.split_at_checked(size.into())?;
-        Some(Record { kind, misc, body: record.get(HEADER_LEN..)? })
-    })
-}
-
-/// Reads consecutive records, skipping those that are of no interest.
+/// Reads consecutive records that end with their time, skipping those that are of no interest.
 pub fn parse(bytes: &[u8]) -> impl Iterator<Item = ProcessEvent> {
-    records(bytes).filter_map(Record::process_event)
+    records(bytes).filter_map(|record| process_event(record, field::TIME))
 }
 
-impl Record<'_> {
-    /// The body must end with the time.
-    pub fn process_event(self) -> Option<ProcessEvent> {
-        let (body, time) = self.body.split_last_chunk()?;
-        Some(ProcessEvent {
-            time: u64::from_ne_bytes(*time),
-            change: change(self.kind, self.misc, body)?,
-        })
-    }
+/// `fields` are those of the event's samples.
+pub fn process_event(record: Record<'_>, fields: u64) -> Option<ProcessEvent> {
+    Some(ProcessEvent { time: record.time(fields)?, change: change(record.sideband()?)? })
 }
 
 /// A name as the kernel keeps it.
@@ -107,45 +84,31 @@ pub fn task_name(name: &[u8]) -> [u8; 16] {
     std::array::from_fn(|index| name.get(index).copied().unwrap_or(0))
 }
 
-fn change(kind: u32, misc: u16, body: &[u8]) -> Option<Change> {
-    let pid = read::<u32>(body, 0).filter(|pid| *pid != 0);
-    Some(match kind {
-        bindings::PERF_RECORD_MMAP2 => {
-            let [start, len, offset] = read::<[u64; 3]>(body, 8)?;
-            let ([major, minor], [inode, generation]) =
-                (read::<[u32; 2]>(body, 32)?, read::<[u64; 2]>(body, 40)?);
-            // The build ID flag in `misc` is ignored: some kernels leak it from other tools' events.
+fn change(sideband: Sideband<'_>) -> Option<Change> {
+    let inside = |pid: u32| Some(pid).filter(|pid| *pid != 0);
+    Some(match sideband {
+        Sideband::Map(map) => {
+            // Build IDs were not asked for. Some kernels leak the flag for one from other tools' events.
+            let ([major, minor], [inode, generation]) = map.file()?;
             let file = FileId { device: rustix::fs::makedev(major, minor), inode, generation };
-            let path = Path::new(OsStr::from_bytes(c_string(body, 64)?)).into();
-            let region = Region { start, end: start.checked_add(len)?, offset, file, path };
-            Change::Map { pid: pid?, region }
+            let (end, path) = (map.start.checked_add(map.len)?, OsStr::from_bytes(map.path));
+            let (start, offset, path) = (map.start, map.offset, Path::new(path).into());
+            Change::Map { pid: inside(map.pid)?, region: Region { start, end, offset, file, path } }
         }
-        bindings::PERF_RECORD_COMM
-            if u32::from(misc) & bindings::PERF_RECORD_MISC_COMM_EXEC != 0 =>
-        {
-            Change::Exec { pid: pid?, name: task_name(c_string(body, 8)?) }
+        Sideband::Name { pid, name, is_exec: true, .. } => {
+            Change::Exec { pid: inside(pid)?, name: task_name(name) }
         }
-        bindings::PERF_RECORD_COMM => {
-            Change::Rename { tid: read(body, 4)?, name: task_name(c_string(body, 8)?) }
+        Sideband::Name { tid, name, .. } => Change::Rename { tid, name: task_name(name) },
+        Sideband::Fork { task: Task { pid, parent_pid, tid, parent_tid }, .. } => {
+            Change::Fork { pid: inside(pid)?, tid, parent_pid, parent_tid }
         }
-        bindings::PERF_RECORD_FORK => {
-            let [_, parent_pid, tid, parent_tid] = read::<[u32; 4]>(body, 0)?;
-            Change::Fork { pid: pid?, tid, parent_pid, parent_tid }
+        Sideband::Exit(Task { pid, tid, .. }) => Change::Exit { pid: inside(pid)?, tid },
+        Sideband::KernelSymbol { address, is_removed: true, .. } => {
+            Change::KernelCodeRemoved { address }
         }
-        bindings::PERF_RECORD_EXIT => Change::Exit { pid: pid?, tid: read(body, 8)? },
-        bindings::PERF_RECORD_KSYMBOL => {
-            let (address, flags) = (read(body, 0)?, read::<u16>(body, 14)?);
-            if u32::from(flags) & bindings::PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER != 0 {
-                Change::KernelCodeRemoved { address }
-            } else {
-                Change::KernelCodeAdded {
-                    address,
-                    len: read(body, 8)?,
-                    name: text(body.get(16..)?),
-                }
-            }
+        Sideband::KernelSymbol { address, len, name, .. } => {
+            Change::KernelCodeAdded { address, len, name: text(name) }
         }
-        bindings::PERF_RECORD_LOST => Change::Lost { count: read(body, 8)? },
-        _ => return None,
+        Sideband::Lost { count } => Change::Lost { count },
     })
 }

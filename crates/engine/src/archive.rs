@@ -8,13 +8,12 @@ use std::{
 
 use jiff::{Timestamp, ZonedDateTime};
 use profiler_profile::{
-    Dictionary, Keys, Labels, Meta, Needs, Part, Profile, ReadError, SampleSource,
+    Dictionary, Event, EventSet, Keys, Labels, Meta, Needs, Part, Profile, ReadError, SampleSource,
     code::CodeSource,
     key, memory,
     time::{Span, TimeError, resolve_range},
 };
 use profiler_query::{Events, QueryError, Question, Refined, Reply, Selection};
-use profiler_settings::{Event, EventSet};
 use profiler_store::{Bookmark, Finding, Folder, Origins, Reader, Request, StoreHandle};
 use profiler_symbolize::Symbolizer;
 

@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 pub use profiler_capture::support::{BTF_PATH, check_privileges};
 use profiler_capture::{Method, Scope, attributes, support, support::Release};
+use profiler_profile::{Event, event::Trigger};
 use profiler_query::{QueryError, Selection};
-use profiler_settings::{Event, Trigger};
 use profiler_sys::{proc, users};
 
 /// Fails, with the cause and the remedy, if this process cannot sample this machine with eBPF.
@@ -60,7 +60,7 @@ pub fn methods(
         Method::Ebpf => true,
         Method::Perf => {
             (scope != Scope::All || check_privileges().is_ok())
-                && events.iter().all(|it| !matches!(it.trigger(), Trigger::Traced(_)))
+                && events.iter().all(|it| !matches!(it.trigger(), Trigger::Traced))
         }
         Method::Trace => {
             scope == Scope::Descendants
@@ -78,7 +78,7 @@ pub fn methods(
         methods.retain(|method| *method != Method::Ebpf);
         let needs_kernel = events
             .iter()
-            .find(|it| **it != Event::OFF_CPU && matches!(it.trigger(), Trigger::Traced(_)));
+            .find(|it| **it != Event::OFF_CPU && matches!(it.trigger(), Trigger::Traced));
         if let Some(event) = needs_kernel {
             bail!("{event} is sampled only with eBPF, and {error}");
         } else if methods.is_empty() && wanted.is_none() && scope == Scope::Descendants {

@@ -9,10 +9,10 @@ use std::{
 
 use jiff::Timestamp;
 use profiler_profile::{
-    FrameKind, Keys, Needs, Profile, cgroup, key, symbols::NamedProfile, time::Span,
+    Event, FrameKind, Keys, Needs, Profile, cgroup, key, symbols::NamedProfile, time::Span,
 };
 use profiler_sample::{Batch, Frame, Module, ModuleInfo, Naming, Sample, Task};
-use profiler_settings::{Age, Event, Retention, Size};
+use profiler_settings::{Age, Retention, Size};
 use profiler_store::{Folder, History, Request};
 use profiler_sys::proc::CpuTicks;
 

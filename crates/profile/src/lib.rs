@@ -10,6 +10,7 @@ pub mod cgroup;
 pub mod code;
 pub mod counts;
 mod dictionary;
+pub mod event;
 mod labels;
 mod language;
 pub mod machine;
@@ -35,13 +36,17 @@ pub use self::{
     attachments::SourceFile,
     builder::ProfileBuilder,
     dictionary::Dictionary,
+    event::{Event, EventSet},
     labels::{Labels, ProcessStart, Team, key},
     language::Language,
     part::{Keys, Needs, Part, ReadError, SampleSource},
     stack_tree::StackTree,
     truncation::Truncation,
 };
-use crate::time::Span;
+use crate::{
+    event::{Descriptor, Sum},
+    time::Span,
+};
 
 macro_rules! index_type {
     ($($name:ident),*) => {$(
@@ -113,8 +118,13 @@ impl Meta {
     /// The value that stands for 1 where [`Self::is_fractional`] is set.
     pub const FRACTIONS: i64 = 1_000_000;
 
-    /// The event whose values are bytes times seconds. Answers give their mean over time.
-    pub const RESIDENT: &str = "resident";
+    pub fn sum(&self) -> Sum {
+        Descriptor::of(&self.event).sum
+    }
+
+    pub fn is(&self, event: Event) -> bool {
+        self.event == event.name()
+    }
 
     /// A value as answers give it.
     pub fn present(&self, value: i64) -> f64 {
@@ -124,7 +134,7 @@ impl Meta {
     /// The same for a value of only some of the time.
     pub fn present_during(&self, value: i64, time: Option<Span>) -> f64 {
         let seconds =
-            time.filter(|_| self.event == Self::RESIDENT).map(|time| self.seconds_covered(time));
+            time.filter(|_| self.sum() == Sum::MeanLevel).map(|time| self.seconds_covered(time));
         let divisor = if self.is_fractional {
             Self::FRACTIONS as f64
         } else {
@@ -142,20 +152,21 @@ impl Meta {
 
     /// Whether its values say how much there is, and not how much was added.
     pub fn is_level(&self) -> bool {
-        self.event == Self::RESIDENT || self.event.starts_with("inuse_")
+        matches!(self.sum(), Sum::MeanLevel | Sum::FinalLevel) || self.event.starts_with("inuse_")
     }
 
     pub fn is_of(&self, event: &str) -> bool {
         self.event == event
-            || (event == "heap" && ["inuse_", "alloc_"].iter().any(|it| self.event.starts_with(it)))
+            || (event == Event::HEAP.name()
+                && ["inuse_", "alloc_"].iter().any(|it| self.event.starts_with(it)))
     }
 
     /// The sample type that a question about an event means, unless it names one.
     pub fn sample_type_of(event: &str) -> &str {
-        if event == "heap" { "inuse_space" } else { event }
+        Event::named(event).map_or(event, |it| it.sample_types()[0].name())
     }
     pub fn cpu() -> Self {
-        Self::new("cpu", Unit::Nanoseconds)
+        Self::new(Event::CPU.name(), Unit::Nanoseconds)
     }
 
     pub fn new(event: &str, unit: Unit) -> Self {
@@ -183,7 +194,7 @@ impl Meta {
         match self.unit {
             Unit::Nanoseconds if self.counts_samples => sample.count.try_into().unwrap_or(i64::MAX),
             Unit::Nanoseconds => sample.value / 1000,
-            Unit::Bytes if self.event == Self::RESIDENT => self.present(sample.value) as i64,
+            Unit::Bytes if self.sum() == Sum::MeanLevel => self.present(sample.value) as i64,
             _ => sample.value,
         }
     }

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use clap::Args;
-use profiler_profile::{Keys, Meta, Needs, Profile, key, steps, time::Span};
+use profiler_profile::{Event, Keys, Meta, Needs, Profile, key, steps, time::Span};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -109,8 +109,7 @@ pub struct Series {
     pub resident: Vec<f64>,
 }
 
-pub const MEMORY: &str = "memory";
-const OOM_KILLS: &str = "oom-kills";
+pub const MEMORY: &str = Event::MEMORY.name();
 
 /// Growth, with the resident sizes that it led to and the kills.
 pub(crate) fn of_memory(
@@ -131,12 +130,12 @@ pub(crate) fn of_memory(
         shaping: Default::default(),
     };
     let (mut sizes, mut growth) = (
-        collect(Meta::RESIDENT, &Needs { stacks: false, ..needs.clone() })?,
+        collect(Event::RESIDENT.name(), &Needs { stacks: false, ..needs.clone() })?,
         collect(MEMORY, needs)?,
     );
     let of_growth = Summary::of(&growth.meta);
     let kills = collect(
-        OOM_KILLS,
+        Event::OOM_KILLS.name(),
         &Needs { labels: Keys::AllBut(&[key::TID]), stacks: false, addresses: false, steps: true },
     )?;
     let (sizes, growth) =

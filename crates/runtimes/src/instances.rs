@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use profiler_cpu::StepError;
 use profiler_process::{Loaders, ProcessKey};
-use profiler_profile::FrameKind;
+use profiler_profile::{EventSet, FrameKind};
 use profiler_sample::Sample;
-use profiler_settings::EventSet;
 use profiler_unwind::{Cursor, Step};
 
 use crate::{

@@ -3,9 +3,8 @@
 use profiler_capture::{KernelRequest, RawSample};
 use profiler_cpu::StepError;
 use profiler_process::{AddressSpace, Loader, ProcessKey};
-use profiler_profile::Truncation;
+use profiler_profile::{EventSet, Truncation};
 use profiler_sample::{Frame, LateName, Module, Recognition, Sample};
-use profiler_settings::EventSet;
 use profiler_unwind::{Cursor, Step};
 
 pub trait Runtime {

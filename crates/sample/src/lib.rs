@@ -7,8 +7,7 @@ mod module;
 
 use std::{ops::Range, sync::Arc};
 
-use profiler_profile::Labels;
-use profiler_settings::{Event, EventSet};
+use profiler_profile::{Event, EventSet, Labels};
 use profiler_sys::proc::CpuTicks;
 
 pub use self::{

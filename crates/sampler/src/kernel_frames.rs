@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use profiler_capture::{Accounted, RawSample};
-use profiler_profile::FrameKind;
+use profiler_profile::{Event, FrameKind};
 use profiler_sample::{Frame, Module, ModuleInfo, Naming};
-use profiler_settings::Event;
 use profiler_sys as sys;
 
 use crate::kernel_symbols::{KernelSymbols, loaded_modules};

@@ -2,24 +2,20 @@
 
 #![forbid(unsafe_code)]
 
-mod allocations;
-mod blocks;
-mod delays;
 mod governor;
 mod kernel_frames;
 pub mod kernel_symbols;
 mod ledger;
 mod outbox;
 mod pipeline;
+mod policy;
 mod requests;
 mod run;
 mod schedule;
 mod stacks;
 #[cfg(test)]
 mod tests;
-mod wait_kinds;
 mod walk;
-mod weights;
 
 use std::{
     os::fd::OwnedFd,
@@ -32,9 +28,10 @@ use anyhow::{Context, Result};
 use profiler_capture::{Method, RawSample, Scope, sleepers::Sleeper, source};
 use profiler_health::Health;
 use profiler_process::{AddressSpace, KeepDebugFiles, ProcessKey};
+use profiler_profile::{Event, EventSet};
 use profiler_runtimes::Surveyed;
 use profiler_sample::Batch;
-use profiler_settings::{Event, EventSet, Rules, Variables};
+use profiler_settings::{Rules, Variables};
 use profiler_sys::{launch::Gate, proc::Snapshot, threads::spawn_essential};
 use rustc_hash::FxHashSet;
 use rustix::event::{EventfdFlags, eventfd};

@@ -1,8 +1,8 @@
 //! Collects finished samples into batches for the store.
 
 use profiler_health::Health;
+use profiler_profile::EventSet;
 use profiler_sample::{Batch, LateName, Sample};
-use profiler_settings::EventSet;
 use profiler_sys as sys;
 use profiler_sys::{SECOND, proc::CpuClocks};
 

@@ -85,6 +85,7 @@ impl Bench {
             kernel,
             rules,
             frequency: 100,
+            policy: crate::policy::Policy::DAEMON,
             launcher: None,
             now: Now::default(),
             health: health.clone(),

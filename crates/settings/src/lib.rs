@@ -1,6 +1,5 @@
 //! What a user can configure, in a file or by flags.
 
-mod event;
 mod rules;
 mod values;
 mod variables;
@@ -10,7 +9,6 @@ use std::{path::PathBuf, time::Duration};
 use serde::Deserialize;
 
 pub use self::{
-    event::{Event, EventSet, Trigger},
     rules::{CgroupPath, RuleSet, Rules},
     values::{Age, CpuBudget, Frequency, Percent, Size, Url},
     variables::Variables,

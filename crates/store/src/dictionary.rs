@@ -7,9 +7,8 @@ use std::{
 };
 
 use indexmap::IndexSet;
-use profiler_profile::{Function, FunctionId, Labels, Line, names::without_clone_suffix};
+use profiler_profile::{Event, Function, FunctionId, Labels, Line, names::without_clone_suffix};
 use profiler_sample::{Frame, LateName, Module, ModuleInfo, NamedFunction, Naming, Sample};
-use profiler_settings::Event;
 use profiler_symbolize::{Named, Names, Target};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 

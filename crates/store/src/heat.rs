@@ -3,8 +3,8 @@
 
 use std::{ops::Range, sync::Arc};
 
+use profiler_profile::event::Trigger;
 use profiler_sample::{Frame, Module, Sample};
-use profiler_settings::Trigger;
 use rustc_hash::FxHashMap;
 
 /// A function is hot once it has had this much CPU time in a few seconds.
@@ -33,7 +33,7 @@ impl Heat {
         // A counter's sample is about as much time as the clock's.
         let nanos = match sample.event.trigger() {
             Trigger::Clock => sample.weight,
-            Trigger::Traced(_) => return (0..0, 0),
+            Trigger::Traced => return (0..0, 0),
             Trigger::Counter { .. } => HOT_NANOS / 10,
         };
         self.samples += 1;

@@ -9,11 +9,12 @@ use std::{
 
 use profiler_health::Health;
 use profiler_profile::{
+    Event, EventSet,
     code::{Architecture, FunctionCode},
     steps::TICK_NANOS,
 };
 use profiler_sample::{Batch, Sample};
-use profiler_settings::{Event, EventSet, Retention};
+use profiler_settings::Retention;
 use profiler_symbolize::Named;
 use profiler_sys::NANOS_PER_SECOND;
 use rusqlite::{TransactionBehavior, params};
@@ -203,7 +204,7 @@ impl History {
         if taken > 0 {
             self.open.window(batch.covered.end - 1).conditions.cpu_ticks += batch.cpu_ticks;
         }
-        let known: EventSet = EventSet(u64::MAX).iter().collect();
+        let known = EventSet::all();
         let events = Conditions {
             on: batch.events,
             off: EventSet(known.0 & !batch.events.0),

@@ -1,6 +1,6 @@
 //! Reads the counts of windows. A damaged one costs only its own time.
 
-use profiler_settings::{Event, EventSet};
+use profiler_profile::{Event, EventSet};
 
 use crate::{
     Key,

@@ -10,7 +10,11 @@ use anyhow::Result;
 use profiler_api::headers::Caveats;
 use profiler_engine::{Launched, Method, Scope, machine::check_process};
 use profiler_formats::pprof;
-use profiler_profile::symbols::NamedProfile;
+use profiler_profile::{
+    Event,
+    event::{Descriptor, Sum},
+    symbols::NamedProfile,
+};
 use profiler_query::{Selection, Summary};
 
 use crate::{
@@ -97,8 +101,10 @@ fn save(recorder: &Recorder, (output, path): (Output, &Path), is_whole_run: bool
     profiles.iter_mut().for_each(|profile| profile.meta.is_whole_run = is_whole_run);
     let summaries: Vec<_> = profiles.iter().map(Summary::of_profile).collect();
     // These only sum up or describe the others.
-    let is_counted =
-        |it: &&Summary| !["wall", "resident", "inuse_space"].contains(&it.event.as_str());
+    let is_counted = |it: &&Summary| {
+        let is_sampled = Event::named(&it.event).is_none_or(|event| event.sampled().has(event));
+        is_sampled && matches!(Descriptor::of(&it.event).sum, Sum::Total | Sum::Occurrences)
+    };
     let samples: u64 = summaries.iter().filter(is_counted).map(|it| it.samples).sum();
     let loss = recorder.samples.loss();
     if let Some(loss) = loss.as_ref().filter(|_| samples == 0) {

@@ -4,8 +4,8 @@ use std::{io, io::IsTerminal, path::Path};
 
 use anyhow::{Context, Result};
 use profiler_engine::{Scope, machine::check_process};
+use profiler_profile::Event;
 use profiler_query::Question;
-use profiler_settings::Event;
 
 use super::show;
 use crate::{

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use profiler_profile::{
-    Meta, Unit,
+    Unit,
     text::{bytes, printable},
 };
 use profiler_query::explain::{Change, Explanation};
@@ -24,7 +24,7 @@ fn measure(Change { event, wait, before, after, value_unit, .. }: &Change) -> St
     match (event.as_str(), wait.as_deref()) {
         ("oom-kills", _) if *after > 1.0 => format!("killed {after} times for lack of memory"),
         ("oom-kills", _) => "killed for lack of memory".into(),
-        (Meta::RESIDENT, _) => format!("resident memory {}", both(&bytes)),
+        ("resident", _) => format!("resident memory {}", both(&bytes)),
         ("cpu", _) => format!("cpu {threads} CPUs"),
         (_, Some("throttled")) => format!("{event}, throttled by its quota, {threads} threads"),
         (_, Some("busy")) => format!("{event}, on a busy CPU, {threads} threads"),

@@ -1,7 +1,10 @@
 //! A timeline as rows of bars.
 
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
-use profiler_profile::{Meta, text::printable};
+use profiler_profile::{
+    event::{Descriptor, Sum},
+    text::printable,
+};
 use profiler_query::timeline::{Series, Timeline};
 
 use super::{span, summary, table::table, value};
@@ -52,7 +55,7 @@ pub fn timeline(answer: &Timeline) -> String {
     let steps = answer.series.first().map_or(1, |series| series.values.len());
     let merged = steps.div_ceil(MAX_COLUMNS).max(1);
     let has_sizes = answer.series.iter().any(|series| !series.resident.is_empty());
-    let is_level = has_sizes || answer.summary.event == Meta::RESIDENT;
+    let is_level = has_sizes || Descriptor::of(&answer.summary.event).sum == Sum::MeanLevel;
     let columns =
         |series: &Series| {
             let values = if has_sizes { &series.resident } else { &series.values };

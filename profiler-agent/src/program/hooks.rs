@@ -1,6 +1,6 @@
 //! What the agent does at the start of a program, and at each hooked system call.
 
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use profiler_agent::{
     STUB_BYTES, call,
@@ -15,10 +15,12 @@ use super::{
     exec, letter,
     process::{self, INSTALLED, SETTINGS, Visit},
     signal_stack, signals,
-    system::{self, address_of, error, number},
+    system::{self, address_of, clock, error, number},
     timers,
 };
 
+/// When a thread or process was last asked for. A new one may have to wait long for a CPU.
+static CLONED_AT: AtomicU64 = AtomicU64::new(0);
 static IS_WHOLLY_HOOKED: AtomicBool = AtomicBool::new(false);
 
 pub extern "C" fn on_start(pool: &'static Pool, image: u64, stack_end: u64) {
@@ -30,9 +32,10 @@ pub extern "C" fn on_start(pool: &'static Pool, image: u64, stack_end: u64) {
     installed.entries = [label!("agent_before_call"), label!("agent_in_child")];
     let stubs = label!("agent_stubs");
     installed.stubs = [stubs, stubs + STUB_BYTES];
+    let now = system::nanos(clock::MONOTONIC);
     if have_hooked(kind::STARTED) {
         signals::take_over();
-        timers::start();
+        timers::start(now);
     } else {
         leave(reason::NO_HOOKS);
     }
@@ -113,6 +116,8 @@ fn is_other_user(user: u32) -> bool {
 
 /// The pool must not be what takes a process over its limit of locked memory.
 fn lock_memory(call: &Call) -> i64 {
+    const FUTURE: u64 = 2;
+    signal_stack::IS_MEMORY_LOCKED.fetch_or(call.arguments[0] & FUTURE != 0, Relaxed);
     let lock = || system::plain(call.number, call.arguments);
     match lock() {
         error::ENOMEM if Visit::begin().is_some() => {
@@ -130,6 +135,7 @@ fn is_followed(call: &Call) -> bool {
     const SHARES_MEMORY: u64 = 0x100;
     const IS_THREAD: u64 = 0x10000;
     let Some(_pool) = Visit::begin() else { return false };
+    CLONED_AT.store(system::nanos(clock::MONOTONIC), Relaxed);
     let flags = match call.number as u32 {
         call::CLONE => call.arguments[0],
         call::CLONE3 => system::read_value(call.arguments[0]).unwrap_or(SHARES_MEMORY),
@@ -161,5 +167,5 @@ pub extern "C" fn in_child(_: &mut Call) {
     } else if SETTINGS.get().is_counting == 0 {
         letter::tell(&pool, kind::BEGAN, arguments);
     }
-    timers::start();
+    timers::start(CLONED_AT.load(Relaxed));
 }

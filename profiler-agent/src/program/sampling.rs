@@ -46,7 +46,8 @@ pub fn take(timer: &Timer, periods: u64, context: &Context) {
     let message = letter.message();
     set_registers(&mut message.registers, context);
     let is_in_kernel = settings.times_kernel != 0 && was_in_kernel(timer, &message.registers);
-    let is_all_ours = settings.has_perf == 0 || takeover.is_some();
+    let is_young = message.time.wrapping_sub(timer.born.load(Relaxed)) < settings.youth();
+    let is_all_ours = settings.has_perf == 0 || takeover.is_some() || is_young;
     message.arguments[0] = match first_tick {
         // A perf event first fires after a whole period, and so misses half of one in each thread.
         Some(tick) if !is_all_ours && !is_in_kernel => {
@@ -61,13 +62,11 @@ pub fn take(timer: &Timer, periods: u64, context: &Context) {
     message.flags = if is_in_kernel { flag::IN_KERNEL } else { 0 };
     if settings.has_perf != 0 && takeover.is_none() && has_large_stack(message, context.sp) {
         pool.takeovers[image as usize % MAX_IMAGES].set(Takeover { image, ..Takeover::default() });
-        // Perf events have this moment, and the recorder must know from when they no longer count.
-        message.flags |= flag::TAKES_OVER | flag::IS_LEFT_TO_PERF;
-        letter.ask();
-        return;
-    } else if !is_wanted {
+        message.flags |= flag::TAKES_OVER;
+    }
+    if !is_wanted {
         message.flags |= flag::IS_LEFT_TO_PERF;
-        return letter.send();
+        return deliver(letter);
     }
     if is_after_call(&message.registers) {
         let registers = &mut message.registers;
@@ -76,18 +75,25 @@ pub fn take(timer: &Timer, periods: u64, context: &Context) {
     }
     if (message.own_code[0]..message.own_code[1]).contains(&message.registers.ip) {
         message.flags |= sample_flag::NO_USER_STACK;
-        return letter.send();
+        return deliver(letter);
     }
     copy_stack(&mut letter, &pool, timer);
     if let Some(takeover) = takeover.filter(|it| it.binding.id != 0) {
         interpreter::add_frames(&mut letter, &pool, &takeover.binding, timer);
     }
-    // The mappings must be read before they change again, or the process ends.
     if settings.has_perf == 0 && process::HAS_NEW_MAPPINGS.swap(false, Relaxed) {
         letter.message().flags |= flag::NEW_MAPPINGS;
-        letter.ask();
-    } else {
+    }
+    deliver(letter);
+}
+
+/// The recorder must read new mappings before they change again or the process ends, and must know from when perf
+/// events no longer count.
+fn deliver(mut letter: Letter<'_>) {
+    if letter.message().flags & (flag::NEW_MAPPINGS | flag::TAKES_OVER) == 0 {
         letter.send();
+    } else {
+        letter.ask();
     }
 }
 

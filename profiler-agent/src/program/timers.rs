@@ -27,6 +27,8 @@ pub struct Timer {
     pub was_large: AtomicBool,
     /// Set until the thread's first tick.
     is_new: AtomicBool,
+    /// When the thread began or ran `exec`, on the monotonic clock.
+    pub born: AtomicU64,
     /// What an interpreter's walk program remembers of the thread.
     pub memo: AtomicU64,
     /// The time that the scheduler's ticks had found it in the kernel, at its last sample.
@@ -40,6 +42,7 @@ static TIMERS: [Timer; MAX_THREADS] = [const {
         stack: AtomicU64::new(0),
         was_large: AtomicBool::new(false),
         is_new: AtomicBool::new(false),
+        born: AtomicU64::new(0),
         memo: AtomicU64::new(0),
         kernel_nanos: AtomicU64::new(0),
     }
@@ -140,12 +143,13 @@ fn acquire(tid: u32) -> Option<&'static Timer> {
 
 /// For the calling thread.
 #[inline(never)]
-pub fn start() {
+pub fn start(born: u64) {
     const TO_THREAD: u64 = 4;
     let (settings, tid) = (SETTINGS.get(), system::tid());
     let Some(timer) = (settings.period != 0).then(|| acquire(tid)).flatten() else { return };
     super::signal_stack::provide(&timer.stack);
     timer.was_large.store(false, Relaxed);
+    timer.born.store(born, Relaxed);
     timer.memo.store(0, Relaxed);
     timer.kernel_nanos.store(0, Relaxed);
     let clock = if settings.times_kernel != 0 { clock::THREAD } else { clock::USER_TICKS };

@@ -8,9 +8,8 @@ use std::{
 
 use jiff::Timestamp;
 use profiler_api::PushStatus;
-use profiler_profile::{Profile, ReadError, memory, time::Span};
+use profiler_profile::{Event, EventSet, Profile, ReadError, memory, time::Span};
 use profiler_query::{QueryError, Selection};
-use profiler_settings::{Event, EventSet};
 use profiler_sys as sys;
 
 use super::{Backend, cursor::Cursor, request::Request, round::Round, series};

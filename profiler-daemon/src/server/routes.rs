@@ -9,9 +9,8 @@ use profiler_api::{
     http::{Answer, JSON, response},
 };
 use profiler_engine::Ranges;
-use profiler_profile::time::Span;
+use profiler_profile::{Event, time::Span};
 use profiler_query::{QueryError, Question, Reply};
-use profiler_settings::Event;
 
 use super::{CONNECTION_TIMEOUT, QUEUED_CONNECTION_TIMEOUT, Server, metrics, peers::Peer};
 

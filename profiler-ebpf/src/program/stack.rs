@@ -4,6 +4,7 @@ use aya_ebpf::{helpers::generated::bpf_probe_read_user, macros::map, maps::HashM
 use profiler_common::{
     MAX_HEAD, MAX_HINTS, MAX_WINDOWS, PAGE_SIZE, RED_ZONE, SMALL_STACK, Sample, StackChunk,
     StackHint, WINDOW, record_kind, sample_flag,
+    stack::{Extent, far_window, nearest_end},
 };
 
 use super::{
@@ -17,8 +18,6 @@ use super::{
 const RANGES: usize = (3 + MAX_WINDOWS).next_power_of_two();
 const MAX_PAGES: u64 =
     (MAX_HEAD + SMALL_STACK + (MAX_WINDOWS as u64 + 1) * WINDOW) / PAGE_SIZE + 16;
-/// A stack's end this far above the stack pointer belongs to some other stack.
-const MAX_STACK: u64 = 4 << 30;
 /// A range is given up after this many unreadable pages: it has left the stack, or entered an
 /// array that was never touched.
 const MAX_HOLES: u64 = 16;
@@ -57,7 +56,7 @@ impl Plan {
         // glibc and musl put a thread's control block at the end of its stack.
         let thread_pointer = task.thread_pointer();
         let main_end = task.main_stack_end();
-        sample.stack_end = nearest_above(sp, thread_pointer, main_end);
+        sample.stack_end = nearest_end(sp, thread_pointer, main_end);
         let signal_stack = task.signal_stack();
         // Every thread of a Go program has a signal stack, and few others do.
         let go_end = match signal_stack {
@@ -73,16 +72,11 @@ impl Plan {
             (0, end) | (end, _) => end,
         };
 
-        let live = if end == 0 { u64::MAX } else { end - sp };
-        let is_whole = live <= SMALL_STACK && signal_end == 0;
+        let extent = Extent { sp, end };
+        let is_whole = extent.is_small() && signal_end == 0;
         // SAFETY: the daemon may replace the hint meanwhile, and any value in it is harmless.
         let hint = if is_whole { None } else { unsafe { HINTS.get(sample.tid) } };
-        let head = match hint {
-            _ if live <= SMALL_STACK => live,
-            Some(hint) => hint.head.min(MAX_HEAD).min(live),
-            None if end == 0 => SMALL_STACK,
-            None => MAX_HEAD.min(live),
-        };
+        let head = extent.head_len(hint, MAX_HEAD);
         self.add(sp.saturating_sub(RED_ZONE), sp.saturating_add(head));
 
         let goroutine = &sample.goroutine;
@@ -92,13 +86,16 @@ impl Plan {
             let start = if saved { goroutine.saved_sp } else { goroutine.stack_low };
             let lowest = goroutine.stack_high.saturating_sub(SMALL_STACK);
             self.add(start.saturating_sub(RED_ZONE).max(lowest), goroutine.stack_high);
-        } else if sample.stack_end != 0 && go_end == 0 && (head < live || signal_end != 0) {
-            self.add(sample.stack_end.saturating_sub(WINDOW), sample.stack_end);
+        } else if sample.stack_end != 0
+            && go_end == 0
+            && (extent.reaches_beyond(head) || signal_end != 0)
+        {
+            self.add(far_window(sample.stack_end), sample.stack_end);
         }
 
         if goroutine.callback_sp != 0 {
             let start = goroutine.callback_sp;
-            let own_end = nearest_above(start, thread_pointer, main_end);
+            let own_end = nearest_end(start, thread_pointer, main_end);
             self.add(start, own_end.min(start.saturating_add(WINDOW)));
         }
 
@@ -107,13 +104,7 @@ impl Plan {
         }
         sample.flags |= sample_flag::PARTIAL_STACK;
         if let Some(hint) = hint {
-            for index in 0..MAX_WINDOWS {
-                let window = hint.windows[index];
-                if window != 0 {
-                    let start = StackHint::window_start(window, sp);
-                    self.add(start, start.saturating_add(WINDOW));
-                }
-            }
+            hint.for_each_window(sp, |start| self.add(start, start.saturating_add(WINDOW)));
         }
         hint.is_none()
     }
@@ -188,11 +179,4 @@ fn send_chunk<const CLASS: u64>(ring: &Ring, of: &Sample, address: u64, len: u64
                 && bpf_probe_read_user(record.add(1).cast(), len as u32, address as *const _) == 0
         }
     })
-}
-
-/// Whichever candidate for the stack's end is closest above `sp`, or 0 if neither is plausible.
-#[inline(always)]
-fn nearest_above(sp: u64, first: u64, second: u64) -> u64 {
-    let distance = first.wrapping_sub(sp).min(second.wrapping_sub(sp));
-    if distance < MAX_STACK { sp + distance } else { 0 }
 }

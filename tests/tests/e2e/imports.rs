@@ -94,6 +94,25 @@ fn each_of_perfs_events_is_a_sample_type() {
 }
 
 #[test]
+fn compressed_and_piped_perf_data_has_the_samples_that_perf_finds() {
+    e2e(|scratch| {
+        scratch.run(BUILD);
+        for flags in ["-z -o perf.data", "-o - > perf.data", "-z -o - > perf.data"] {
+            scratch.run(&format!(
+                "rm -f perf.data; {PERF} record -q --buildid-mmap -e cpu-clock -F 997 -g {flags} ./split"
+            ));
+            let count = format!("{PERF} script -i perf.data -G -F tid,event | grep -c cpu-clock");
+            let top = scratch.json("top --input perf.data");
+            assert_eq!(top["samples"].to_string(), scratch.run(&count).trim(), "{flags}");
+            assert_eq!(
+                (&top["event"], &top["rows"][0]["name"]),
+                (&"cpu".into(), &"major_part".into())
+            );
+        }
+    });
+}
+
+#[test]
 fn what_only_perf_can_read_is_refused_with_the_way_that_works() {
     e2e(|scratch| {
         scratch.run(BUILD);

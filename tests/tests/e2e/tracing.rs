@@ -257,10 +257,13 @@ fn the_time_of_brief_processes_and_of_those_without_an_agent_is_there() {
     e2e(|scratch| {
         prepare(scratch);
         let brief = "for run in $(seq 1000); do /bin/true; done";
-        for (source, work) in
-            [("perf", brief), ("trace", brief), ("trace", "unshare -Urpf ./split")]
-        {
-            let record = format!("{USER} ./profctl record --source {source} --output out.pb");
+        for (user, source, work) in [
+            (USER, "perf", brief),
+            (USER, "trace", brief),
+            (USER, "trace", "unshare -Urpf ./split"),
+            ("", "perf", brief),
+        ] {
+            let record = format!("{user} ./profctl record --source {source} --output out.pb");
             let script = format!("{work}; cut -d\" \" -f14-17 /proc/$$/stat");
             let (_, ticks, stderr) =
                 scratch.exec(&format!("{record} -- sh -c '{script}'")).outcome();
@@ -287,6 +290,22 @@ fn threads_that_are_briefer_than_a_tick_have_stacks() {
                 format!("./profctl record --source {source} --frequency 99 --output out.pb");
             scratch.run(&format!("{USER} {record} -- env WORK_SECONDS=3 ./habits mayflies"));
             scratch.stacks("--input out.pb").assert_has("start_thread;brief", 40.0);
+        }
+    });
+}
+
+#[test]
+fn perf_events_neither_miss_nor_repeat_the_time_of_brief_threads() {
+    e2e(|scratch| {
+        prepare(scratch);
+        scratch.run("gcc -O2 -g $W/unharmed/habits.c -o habits");
+        for user in [USER, ""] {
+            let record = format!("{user} ./profctl record --source perf --output out.pb");
+            let truth = scratch.run(&format!("{record} -- env WORK_SECONDS=4 ./habits shifts"));
+            let truth: f64 = truth.trim().parse().unwrap();
+            let found = number(&row(&scratch.json("top --input out.pb"), "start_thread")["total"]);
+            // Each of about 600 threads is rounded to whole ticks and periods, so 10% is five standard deviations.
+            assert!((found / truth - 1.0).abs() < 0.1, "{user}: {found} of {truth}");
         }
     });
 }

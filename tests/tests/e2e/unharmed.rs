@@ -34,7 +34,8 @@ fn no_call_is_cut_short_and_nothing_of_ours_is_in_the_way() {
             ("locked", "mlockall 0\n"),
             ("cramped", "touched 0\n"),
             ("coroutine", "disabled 1, touched 0\n"),
-            ("late", "handled 1\n"),
+            ("late", "on a signal stack 0\nhandled 1, by its own 1\n"),
+            ("trapping", "on a signal stack 0\n"),
             ("churn", "many timers 0\n"),
         ] {
             let printed = assert_alike(scratch, &format!("./habits {case}"));
@@ -119,6 +120,17 @@ fn go_java_and_a_sanitizer_with_a_large_frame() {
                 scratch.json(&format!("top --input out.pb --by process --focus '{path}'"));
             assert_eq!(processes["rows"].as_array().unwrap().len(), 2, "{processes}");
         }
+    });
+}
+
+#[test]
+fn go_that_is_loaded_late_runs_on_an_older_thread() {
+    e2e(|scratch| {
+        scratch.run(
+            "(cd $W/unharmed/plugin && go build -buildvcs=false -buildmode=c-shared -o $OLDPWD/plugin.so)
+             gcc -O2 -g $W/unharmed/loads_go.c -o loads_go",
+        );
+        assert_eq!(assert_alike(scratch, "./loads_go"), "collected 20 times\n");
     });
 }
 

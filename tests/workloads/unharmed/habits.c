@@ -188,7 +188,10 @@ static void coroutine(void) {
 #endif
 
 static void greedy(int unused) {
-    volatile char frame[300000];
+    volatile char frame[2 << 20];
+    stack_t of_signals;
+    sigaltstack(NULL, &of_signals);
+    printf("on a signal stack %d\n", of_signals.ss_flags == SS_ONSTACK);
     for (size_t i = sizeof frame; i; i--) frame[i - 1] = 1;
     ticks++;
 }
@@ -208,7 +211,19 @@ static void late(void) {
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = greedy, .sa_flags = SA_ONSTACK}, NULL);
     pthread_kill(thread, SIGUSR1);
     pthread_join(thread, NULL);
-    printf("handled %d\n", ticks);
+    struct sigaction action;
+    sigaction(SIGUSR1, NULL, &action);
+    printf("handled %d, by its own %d\n", ticks, action.sa_handler == greedy);
+}
+
+/* One handler asks for the signal stack, and that of its own traps does not. */
+static void trapping(void) {
+    static char memory[1 << 16];
+    sigaltstack(&(stack_t){memory, 0, sizeof memory}, NULL);
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = tick, .sa_flags = SA_ONSTACK}, NULL);
+    signal(SIGTRAP, greedy);
+    work(300);
+    raise(SIGTRAP);
 }
 
 /* Its own timer runs out at every tick. */
@@ -230,6 +245,23 @@ static void mayflies(void) {
     for (pthread_t thread; time_is_left(); pthread_join(thread, NULL)) pthread_create(&thread, NULL, brief, NULL);
 }
 
+static NOINLINE void *shift(void *unused) {
+    SPIN(CHUNK + rand() % (20 * CHUNK));
+    return unused;
+}
+
+static double cpu_seconds(clockid_t clock) {
+    struct timespec used;
+    clock_gettime(clock, &used);
+    return used.tv_sec + used.tv_nsec / 1e9;
+}
+
+/* Each thread lives for about a period of sampling. It prints the CPU time of them all. */
+static void shifts(void) {
+    for (pthread_t thread; time_is_left(); pthread_join(thread, NULL)) pthread_create(&thread, NULL, shift, NULL);
+    printf("%f\n", cpu_seconds(CLOCK_PROCESS_CPUTIME_ID) - cpu_seconds(CLOCK_THREAD_CPUTIME_ID));
+}
+
 /* Timers count against the limit of pending signals, and must not pile up. */
 static void churn(void) {
     work(200);
@@ -248,6 +280,7 @@ int main(int count, char **arguments) {
     struct { const char *name; void (*run)(void); } cases[] = {
         {"calls", calls}, {"signals", signals}, {"alone", alone}, {"seccomp", seccomp},
         {"programs", programs}, {"locked", locked}, {"cramped", cramped}, {"profiled", profiled}, {"mayflies", mayflies}, {"late", late}, {"churn", churn},
+        {"trapping", trapping}, {"shifts", shifts},
 #ifdef __GLIBC__
         {"coroutine", coroutine},
 #endif

@@ -81,10 +81,12 @@ pub struct Accounts {
     is_command: bool,
     /// If set, perf events sample the processes' own code.
     has_perf: bool,
+    /// If set, they sample the kernel too.
+    sees_kernel: bool,
 }
 
 impl Accounts {
-    pub fn new(options: &Options, has_perf: bool) -> Self {
+    pub fn new(options: &Options, has_perf: bool, sees_kernel: bool) -> Self {
         let mut by_process = IndexMap::new();
         if let Scope::Process(pid) = options.scope
             && let Some(stat) = proc::stat(pid)
@@ -98,6 +100,7 @@ impl Accounts {
             next_reading: 0,
             is_command: options.scope == Scope::Descendants,
             has_perf,
+            sees_kernel,
         }
     }
 
@@ -155,14 +158,15 @@ impl Accounts {
             };
             let slack =
                 threads * (self.period + TICK_NANOS) + noise(account.own.variance(self.period));
+            let samples_kernel = account.has_agent || self.sees_kernel;
             let used = Times::of_ticks(stat.utime, stat.stime);
-            let [kernel, rest] = account.own.catch_up(used, slack, self.period, account.has_agent);
+            let [kernel, rest] = account.own.catch_up(used, slack, self.period, samples_kernel);
             let used = Times::of_ticks(stat.cutime.unsigned_abs(), stat.cstime.unsigned_abs());
             let [children_kernel, children_rest] = account.children.catch_up(
                 used,
                 noise(account.children_variance),
                 self.period,
-                account.has_agent,
+                samples_kernel,
             );
             account.falls_short |= kernel + rest + children_kernel + children_rest > 0;
             let counts = [

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::Result;
 use profiler_common::counter;
-use profiler_settings::{Event, EventSet};
+use profiler_profile::{Event, EventSet};
 use profiler_sys as sys;
 
 use profiler_sys::launch::Gate;

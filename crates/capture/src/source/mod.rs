@@ -13,7 +13,7 @@ use std::os::fd::BorrowedFd;
 
 use anyhow::Result;
 use profiler_common::StackHint;
-use profiler_settings::{Event, EventSet};
+use profiler_profile::{Event, EventSet};
 use profiler_sys::launch::Gate;
 
 pub use self::{ebpf::Ebpf, perf::record::parse_sample};

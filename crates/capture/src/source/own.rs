@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use profiler_inject::Obstacle;
-use profiler_settings::{Event, EventSet};
+use profiler_profile::{Event, EventSet};
 use profiler_sys::{self as sys, SECOND, launch::Gate};
 use rustc_hash::FxHashMap;
 
@@ -33,7 +33,7 @@ pub struct OwnProcesses {
     perf: Option<Perf>,
     /// Set while a command is sampled. No other process ever gets one.
     agents: Option<Agents>,
-    /// Set unless time in the kernel is sampled.
+    /// Set for a command, and where time in the kernel is not sampled.
     accounts: Option<Accounts>,
     /// By process: when the first of its latest cut stacks came, and how many have.
     cuts: FxHashMap<u32, (u64, u32)>,
@@ -49,9 +49,10 @@ impl OwnProcesses {
         if perf.is_none() {
             check_traceable(options)?;
         }
-        let lacks_kernel =
-            options.events.has(Event::CPU) && !perf.as_ref().is_some_and(|it| it.sees_kernel);
-        let accounts = lacks_kernel.then(|| Accounts::new(options, perf.is_some()));
+        let sees_kernel = perf.as_ref().is_some_and(|it| it.sees_kernel);
+        let may_miss_time = !sees_kernel || options.scope == Scope::Descendants;
+        let accounts = (options.events.has(Event::CPU) && may_miss_time)
+            .then(|| Accounts::new(options, perf.is_some(), sees_kernel));
         let start = || Agents::start(options, perf.as_ref(), queue.clone());
         let is_wanted = options.scope == Scope::Descendants
             && profiler_inject::IS_SUPPORTED

@@ -2,7 +2,7 @@
 //! hundred busy processes, it gets a hundredth of the time.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     fs, io,
     ops::Range,
     os::fd::OwnedFd,
@@ -11,7 +11,7 @@ use std::{
 
 use profiler_agent::message::is_after_call;
 use profiler_common::UserRegisters;
-use profiler_settings::Event;
+use profiler_profile::Event;
 use profiler_sys::{self as sys, SECOND};
 use rustc_hash::FxHashMap;
 use rustix::event::{EventfdFlags, eventfd};
@@ -38,6 +38,10 @@ struct Thread {
     name: [u8; 16],
     /// When it was forked; 0 if that was before the recording.
     born: u64,
+    /// Until then its agent samples its own code in place of perf events.
+    young_until: u64,
+    /// Set for the first thread of a process that has an agent: see [`Settings::youth`](profiler_agent::pool::Settings::youth).
+    youth: u64,
 }
 
 /// Which of a process's perf samples its agent makes unnecessary.
@@ -81,6 +85,8 @@ struct State {
     /// By process: the samples of CPU time that the accounts have not heard of.
     sampled: FxHashMap<u32, Sampled>,
     agents: FxHashMap<u32, Agent>,
+    /// By time and process: the agents that have started or left since the last perf record, each with its youth.
+    youths: BTreeMap<(u64, u32), u64>,
     /// Set if the samples are of any user's processes.
     owners: Option<Owners>,
     rung: u64,
@@ -104,12 +110,24 @@ impl State {
     /// Of a whole machine's threads, the names are read when they are first needed.
     fn thread(&mut self, tid: u32) -> Option<Thread> {
         if self.owners.is_some() && self.threads.len() < 2 * MAX_THREADS {
-            self.threads.entry(tid).or_insert_with(|| Thread { name: read_name(tid), born: 0 });
+            self.threads
+                .entry(tid)
+                .or_insert_with(|| Thread { name: read_name(tid), ..Thread::default() });
         }
         self.threads.get(&tid).copied()
     }
 
+    /// An agent's messages come sooner than the perf records from before them.
+    fn follow_agents_until(&mut self, time: u64) {
+        while let Some(next) = self.youths.first_entry().filter(|it| it.key().0 <= time) {
+            let ((since, pid), youth) = next.remove_entry();
+            let thread = self.threads.entry(pid).or_default();
+            (thread.youth, thread.young_until) = (youth, since + youth);
+        }
+    }
+
     fn follow(&mut self, event: ProcessEvent) {
+        self.follow_agents_until(event.time);
         match (&mut self.owners, &event.change) {
             (Some(owners), Change::Fork { pid, tid, parent_pid, .. }) if pid == tid => {
                 owners.fork(*pid, *parent_pid)
@@ -127,7 +145,9 @@ impl State {
         match event.change {
             Change::Fork { pid, tid, parent_pid, parent_tid } => {
                 let name = self.thread(parent_tid).map(|it| it.name).unwrap_or_default();
-                self.threads.insert(tid, Thread { name, born: event.time });
+                let youth = self.threads.get(&parent_pid).map_or(0, |it| it.youth);
+                let (born, young_until) = (event.time, event.time + youth);
+                self.threads.insert(tid, Thread { name, born, young_until, youth });
                 self.new_processes
                     .extend((pid == tid && has_room).then_some((pid, Some(parent_pid))));
                 if pid == tid {
@@ -139,7 +159,8 @@ impl State {
                 }
             }
             Change::Exec { pid, name } => {
-                self.threads.entry(pid).or_default().name = name;
+                let thread = self.threads.entry(pid).or_default();
+                *thread = Thread { name, born: thread.born, ..Thread::default() };
                 self.new_processes.extend(has_room.then_some((pid, None)));
                 self.set_taken_over(pid, false, event.time);
                 self.agents.remove(&pid);
@@ -262,13 +283,16 @@ impl Queue {
             while let Some(event) = events.next_if(|event| event.time <= header.time) {
                 state.follow(event);
             }
+            state.follow_agents_until(header.time);
             let is_covered = state.is_taken_over(header.pid, header.time)
+                || state.threads.get(&header.tid).is_some_and(|it| header.time < it.young_until)
                 || state.agents.get(&header.pid).is_some_and(|it| it.covers(&header.registers));
-            let is_own_time =
-                header.event == Event::CPU.index().into() && sample.kernel_frames.is_empty();
-            if is_own_time && is_covered {
+            let is_time = header.event == Event::CPU.index().into();
+            if is_time && !sample.kernel_frames.is_empty() {
+                state.note_sampled(header.pid, |it| it.kernel += 1);
+            } else if is_time && is_covered {
                 continue;
-            } else if is_own_time {
+            } else if is_time {
                 state.note_sampled(header.pid, |it| it.own_code += 1);
             }
             state.add(sample, self.uid);
@@ -315,6 +339,14 @@ impl Queue {
     /// Its forks inherit that, and an `exec` ends it.
     pub fn set_taken_over(&self, pid: u32, is_taken_over: bool) {
         self.lock().set_taken_over(pid, is_taken_over, sys::monotonic_nanos());
+    }
+
+    /// From `time` on, the process's new threads are left to its agent for so many nanoseconds. Its forks inherit that.
+    pub fn set_youth(&self, pid: u32, time: u64, youth: u64) {
+        let youths = &mut self.lock().youths;
+        if youths.len() < MAX_EVENTS {
+            youths.insert((time.min(sys::monotonic_nanos()), pid), youth);
+        }
     }
 
     pub fn set_agent(&self, pid: u32, agent: Option<Agent>) {

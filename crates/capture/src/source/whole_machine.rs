@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use profiler_settings::{Event, EventSet, Trigger};
+use profiler_profile::{Event, EventSet, event::Trigger};
 
 use super::{Counts, Drained, Inbox, KernelRequest, Options, Source, perf::Perf, queue::Queue};
 use crate::attributes;
@@ -33,7 +33,7 @@ impl WholeMachine {
 impl Source for WholeMachine {
     fn choose(&mut self, wanted: EventSet) -> Vec<(Event, anyhow::Error)> {
         let refusal = |event: Event| match event.trigger() {
-            Trigger::Traced(_) => Some((event, anyhow!("it needs eBPF"))),
+            Trigger::Traced => Some((event, anyhow!("it needs eBPF"))),
             _ => Some((event, attributes::check(event).err()?)),
         };
         let refusals: Vec<_> = wanted.iter().filter_map(refusal).collect();

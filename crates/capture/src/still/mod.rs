@@ -25,7 +25,7 @@ pub fn read(threads: Vec<Asleep>) -> (Vec<RawSample>, Vec<Vec<u8>>) {
     let read = |Asleep { sample: bare, interpreter }: Asleep| {
         let (header, mut sample) = (bare.header, bare.clone());
         let (ends, hint) = (
-            [header.detail, header.stack_end],
+            [header.thread_pointer(), header.stack_end],
             StackHint { head: 2 * SMALL_STACK, ..StackHint::default() },
         );
         stack::copy(&mut sample, ends, &hint, &mut buffer);

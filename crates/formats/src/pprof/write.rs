@@ -9,8 +9,8 @@ use flate2::{Compression, GzBuilder};
 use indexmap::IndexSet;
 use pprof::protos as proto;
 use profiler_profile::{
-    FrameKind, LocationId, Meta, Module, Profile, ReadError, Sample, marker::RELEASED_BY, memory,
-    steps, symbols::NamedProfile, time::Span,
+    FrameKind, LocationId, Meta, Module, Profile, ReadError, Sample, event::Sum,
+    marker::RELEASED_BY, memory, steps, symbols::NamedProfile, time::Span,
 };
 use prost::Message;
 use rustc_hash::FxBuildHasher;
@@ -212,7 +212,7 @@ impl Writer {
         };
         let unit = |meta: &Meta| match meta.event.as_str() {
             _ if meta.is_fractional => super::MILLIONTHS,
-            Meta::RESIDENT => super::BYTE_SECONDS,
+            _ if meta.sum() == Sum::MeanLevel => super::BYTE_SECONDS,
             _ => meta.unit.name(),
         };
         let mut sample_type: Vec<_> =

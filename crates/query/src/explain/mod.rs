@@ -7,7 +7,13 @@ use std::collections::BTreeSet;
 
 use clap::Args;
 use jiff::Timestamp;
-use profiler_profile::{Keys, Meta, Needs, Profile, Unit, key, time::Span, wait};
+use profiler_profile::{
+    Event, Keys, Needs, Profile, Unit,
+    event::{Descriptor, Sum},
+    key,
+    time::Span,
+    wait,
+};
 use serde::{Deserialize, Serialize};
 
 use self::{
@@ -149,10 +155,10 @@ impl Comparison<'_> {
     ) -> Result<Causes, QueryError> {
         let (selection, sign) = (self.narrowed(group), (after - before).signum());
         // A size has no stacks: what made it grow does.
-        let (event, weights) = match event.as_str() {
-            Meta::RESIDENT if after < before => (MEMORY, [0.0; 2]),
-            Meta::RESIDENT | "oom-kills" => (MEMORY, [0.0, 1.0]),
-            other => (other, [-sign, sign]),
+        let (event, weights) = match Descriptor::of(event).sum {
+            Sum::MeanLevel if after < before => (MEMORY, [0.0; 2]),
+            Sum::MeanLevel | Sum::Occurrences => (MEMORY, [0.0, 1.0]),
+            _ => (event.as_str(), [-sign, sign]),
         };
         let side = |range: Span| {
             Ok::<_, QueryError>(Side::new(self.read(event, &selection, range, true)?, |it| {
@@ -174,24 +180,25 @@ impl Comparison<'_> {
     ) -> Vec<String> {
         let (time, [base, selected]) =
             (|time: Timestamp| format!("{time:.1}").replace(".0Z", "Z"), self.ranges);
-        let (command, event, since) = match event.as_str() {
-            Meta::RESIDENT if after > before && has_stacks => ("top", MEMORY, selected.start),
-            Meta::RESIDENT | "oom-kills" => ("timeline", MEMORY, base.start),
-            event if group.wait.as_deref() == Some(wait::LOCK) && after > before => {
+        let event = event.as_str();
+        let (command, event, since) = match Descriptor::of(event).sum {
+            Sum::MeanLevel if after > before && has_stacks => ("top", MEMORY, selected.start),
+            Sum::MeanLevel | Sum::Occurrences => ("timeline", MEMORY, base.start),
+            _ if group.wait.as_deref() == Some(wait::LOCK) && after > before => {
                 ("tree", event, selected.start)
             }
-            event if *before == 0.0 || (group.wait.is_some() && after > before) => {
+            _ if *before == 0.0 || (group.wait.is_some() && after > before) => {
                 ("top", event, selected.start)
             }
-            event if *after == 0.0 => ("top", event, base.start),
-            event => ("diff", event, selected.start),
+            _ if *after == 0.0 => ("top", event, base.start),
+            _ => ("diff", event, selected.start),
         };
         let times = [
             (command == "diff").then(|| ("base-since", time(base.start))),
             Some(("since", time(since))),
             Some(("until", time(selected.end))),
         ];
-        let flags = (event != "cpu")
+        let flags = (event != Event::CPU.name())
             .then(|| ("event", event.to_owned()))
             .into_iter()
             .chain(self.narrowed(group).flags())
@@ -225,7 +232,7 @@ pub(crate) fn explain(
     let names = selection.event.as_deref().map_or_else(
         || events.names(),
         |event| match event {
-            MEMORY => [MEMORY, Meta::RESIDENT, "oom-kills"].map(String::from).into(),
+            MEMORY => Event::MEMORY.sampled().iter().map(|it| it.to_string()).collect(),
             event => vec![event.into()],
         },
     );
@@ -264,7 +271,7 @@ pub(crate) fn explain(
         known.extend(old.by_group.keys().map(|it| (it.process.clone(), it.unit.clone())));
         for group in BTreeSet::from_iter(old.by_group.keys().chain(new.by_group.keys())) {
             let Some((mut rates, size)) = new.change(&old, &event, group) else { continue };
-            if event == "oom-kills" {
+            if selected.meta.sum() == Sum::Occurrences {
                 rates = [
                     (rates[0] * base.meta.seconds_covered(before)).round(),
                     (rates[1] * selected.meta.seconds_covered(covered)).round(),
@@ -297,7 +304,9 @@ pub(crate) fn explain(
         )
     }));
     // What grew comes before what shrank, which is mostly its effect.
-    let rank = |lead: &Lead| (lead.event == "oom-kills", lead.rates[1] > lead.rates[0]);
+    let rank = |lead: &Lead| {
+        (Descriptor::of(&lead.event).sum == Sum::Occurrences, lead.rates[1] > lead.rates[0])
+    };
     leads.sort_by(|a, b| rank(b).cmp(&rank(a)).then(b.size.total_cmp(&a.size)));
     let limit = options.query.shaping.limit.map_or(MAX_ROWS, |limit| {
         if limit == 0 { MAX_ROWS_ASKED } else { limit.min(MAX_ROWS_ASKED) }

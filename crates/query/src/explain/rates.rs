@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use profiler_profile::{Labels, Meta, Profile, cgroup, key, steps, wait};
+use profiler_profile::{
+    Labels, Profile, cgroup,
+    event::{Descriptor, Sum},
+    key, steps, wait,
+};
 
 use crate::Selection;
 
 /// A change counts at this many standard deviations. A host has hundreds of pairs of a process and a resource.
 const SIGMAS: f64 = 4.0;
-const MIB: f64 = 1_048_576.0;
 /// The profiler is busier after it starts and while it is asked, which is no news.
 const OWN_PROCESSES: [&str; 3] = ["profiler-daemon", "profiler-symbol", "profctl"];
 
@@ -49,15 +52,9 @@ pub struct Rates {
 
 /// The least change that is worth a line: in all, and as a part of the larger side.
 pub fn threshold(event: &str, wait: Option<&str>) -> (f64, f64) {
-    match (event, wait) {
-        (_, Some(wait::SLEEP | wait::OTHER)) => (1.5, 0.5),
-        ("cpu" | "run-queue", _) => (0.1, 0.25),
-        ("off-cpu", _) => (0.25, 0.25),
-        (Meta::RESIDENT, _) => (24.0 * MIB, 0.05),
-        ("memory", _) => (64.0 * MIB, 0.5),
-        ("oom-kills", _) => (f64::MIN_POSITIVE, 0.0),
-        ("inuse_space" | "alloc_space", _) => (MIB, 0.25),
-        _ => (1000.0, 0.5),
+    match wait {
+        Some(wait::SLEEP | wait::OTHER) => (1.5, 0.5),
+        _ => Descriptor::of(event).notable,
     }
 }
 
@@ -108,7 +105,7 @@ impl Rates {
                 .map(|(step, value)| rate_in(*step, *value).powi(2) * covered(*step))
                 .sum();
             let variance = (squares / seconds - mean * mean).max(0.0);
-            if meta.event != Meta::RESIDENT {
+            if meta.sum() != Sum::MeanLevel {
                 return Usage { rate: mean, quantum: mean / count.max(1) as f64, variance };
             }
             // A size that only grows varies too, so only its falls count.
@@ -140,13 +137,14 @@ impl Rates {
         let of_sampling = before.rate * before.quantum + after.rate * after.quantum;
         // The selection's own unevenness may be the incident.
         let of_habit = before.variance * (1.0 / base.steps + 1.0 / self.steps);
-        let is_real = if event == "oom-kills" {
+        let each_matters = Descriptor::of(event).sum == Sum::Occurrences;
+        let is_real = if each_matters {
             after.rate > 0.0
         } else {
             change > SIGMAS * (of_sampling + of_habit).sqrt()
         };
         let is_large =
-            event == "oom-kills" || change >= least.max(least_part * before.rate.max(after.rate));
+            each_matters || change >= least.max(least_part * before.rate.max(after.rate));
         (is_real && is_large).then_some(([before.rate, after.rate], change.max(least) / least))
     }
 }

@@ -1,5 +1,6 @@
 //! Whether one rank computes more than the others, and in what.
 
+use profiler_profile::Event;
 use serde::{Deserialize, Serialize};
 
 use super::Tally;
@@ -30,7 +31,7 @@ pub struct Balance {
 
 pub fn judge(view: &View<'_>, ranks: &[(u32, &Tally<'_>)]) -> Balance {
     let slowest = ranks.iter().rev().max_by_key(|(_, it)| it.compute);
-    let Some((rank, slowest)) = slowest.filter(|_| view.meta.event == "cpu") else {
+    let Some((rank, slowest)) = slowest.filter(|_| view.meta.is(Event::CPU)) else {
         return Balance::default();
     };
     let (count, others) = (ranks.len() as f64, (ranks.len() - 1).max(1) as f64);

@@ -6,7 +6,7 @@ mod library;
 use std::collections::{BTreeMap, BTreeSet};
 
 use clap::{Args, ValueEnum};
-use profiler_profile::{FunctionId, Labels, Needs, key};
+use profiler_profile::{Event, FunctionId, Labels, Needs, key};
 use serde::{Deserialize, Serialize};
 
 pub use self::balance::Excess;
@@ -239,7 +239,7 @@ fn warnings(view: &View<'_>, job: &Job<'_>, query: &Query) -> [Option<String>; 4
     let (total, stackless) = (sum(|it| it.total()), sum(|it| it.stackless));
     let is_whole =
         query.selection.keys().iter().all(|it| *it == key::JOB) && !query.shaping.filters_stacks();
-    let is_recording = view.meta.began.is_some() && view.meta.event == "cpu";
+    let is_recording = view.meta.began.is_some() && view.meta.is(Event::CPU);
     let span = view.meta.span.filter(|_| is_whole && is_recording);
     let busy = span.map(|span| total / job.len() as f64 / span.duration().as_secs_f64());
     let missing = (0..job.keys().next_back().copied().unwrap_or(0))

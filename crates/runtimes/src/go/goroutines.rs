@@ -5,7 +5,7 @@
 
 use profiler_capture::{RawSample, sideband::task_name};
 use profiler_common::{Goroutine, SMALL_STACK, Sample, UserRegisters};
-use profiler_settings::Event;
+use profiler_profile::Event;
 
 use super::variables::Subject;
 

@@ -7,7 +7,7 @@
 use profiler_binary::{OpenFile, elf::Elf, golang::Located};
 use profiler_capture::{RawSample, Recorded};
 use profiler_common::Sample;
-use profiler_settings::Event;
+use profiler_profile::Event;
 use rustc_hash::FxHashMap;
 
 use super::variables::Subject;

@@ -20,8 +20,8 @@ use profiler_binary::{
 };
 use profiler_common::{Goroutine, Sample, sample_flag};
 use profiler_cpu::{PlainRule, StepError};
+use profiler_profile::{Event, EventSet};
 use profiler_sample::Recognition;
-use profiler_settings::{Event, EventSet};
 use profiler_sys::memory::ProcessMemory;
 use profiler_unwind::{Cursor, Step};
 use serde::{Deserialize, Serialize};

@@ -23,11 +23,10 @@ use profiler_capture::sleepers;
 use profiler_cpu::{HOST, StepError};
 use profiler_process::ProcessKey;
 use profiler_profile::{
-    FrameKind, Function, Team, key,
+    Event, FrameKind, Function, Team, key,
     parallel::{Activity, Role, Stitch},
 };
 use profiler_sample::{Frame, Module, NamedFunction, Sample};
-use profiler_settings::Event;
 use profiler_sys::{NANOS_PER_SECOND, workers::Workers};
 
 use profiler_unwind::{Cursor, Step};

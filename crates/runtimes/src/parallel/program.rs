@@ -2,9 +2,8 @@
 
 use std::{collections::VecDeque, rc::Rc};
 
-use profiler_profile::parallel::Stitch;
+use profiler_profile::{Event, parallel::Stitch};
 use profiler_sample::{Frame, Sample};
-use profiler_settings::Event;
 use profiler_sys::NANOS_PER_SECOND;
 use rustc_hash::{FxHashMap, FxHashSet};
 

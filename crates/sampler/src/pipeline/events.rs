@@ -1,14 +1,20 @@
 //! What a process's events change.
 
-use profiler_capture::sideband::{Change, ProcessEvent};
+use profiler_capture::{
+    Inbox,
+    sideband::{Change, ProcessEvent},
+};
 use profiler_common::{event::Runner, sample_flag};
 use profiler_profile::{Labels, key};
+use profiler_settings::Rules;
 use profiler_sys::{SECOND, bytes::text};
 
-use super::Pipeline;
+use super::{Pipeline, is_admitted};
 
 impl Pipeline {
     pub(super) fn apply(&mut self, ProcessEvent { time, change }: ProcessEvent) {
+        let describe = |runner: &Runner| describe_runner(runner, &self.rules, &self.inbox);
+        self.ledger.apply(time, &change, &describe);
         match change {
             Change::Map { pid, region } => {
                 self.drain_often_until = time + SECOND;
@@ -20,7 +26,6 @@ impl Pipeline {
             }
             Change::Exec { pid, .. } => {
                 self.processes.exec(pid, time);
-                self.ledger.allocations.free_all(pid);
                 self.stacks.forget_thread(pid, &mut self.requests);
             }
             Change::Fork { pid, tid, parent_pid, parent_tid } => {
@@ -30,15 +35,11 @@ impl Pipeline {
                 self.processes.exit(pid, tid, time);
                 self.stacks.forget_thread(tid, &mut self.requests);
                 self.stacks.runtimes.thread_exited(pid, tid, self.now.wall_time_of(time));
-                self.ledger.blocks.end(tid, time, None);
-                self.ledger.delays.forget(tid);
             }
-            Change::WakeUp { tid, woken } => self.ledger.blocks.end(tid, time, woken),
-            Change::Delay(delay) => {
-                self.ledger.delays.add(delay, self.describe_runner(&delay.behind))
-            }
-            Change::Freed { pid, address } => self.ledger.allocations.free((pid, address)),
-            Change::Rename { .. } => {}
+            Change::WakeUp { .. }
+            | Change::Delay(_)
+            | Change::Freed { .. }
+            | Change::Rename { .. } => {}
             Change::KernelCodeAdded { address, len, name } => {
                 self.kernel.symbols.add_code(address, len, &name)
             }
@@ -49,22 +50,22 @@ impl Pipeline {
             }
         }
     }
+}
 
-    /// The labels of a thread that waited behind this one.
-    fn describe_runner(&self, runner: &Runner) -> Labels {
-        let name = match runner {
-            Runner { time: 0, .. } => return Labels::default(),
-            Runner { pid: 0, .. } => {
-                return Labels::default().with(key::BEHIND, "[outside this PID namespace]");
-            }
-            _ if self.is_admitted(runner.uid, self.inbox.cgroup(runner.cgroup).as_ref()) => {
-                text(&runner.name)
-            }
-            _ => return Labels::default().with(key::BEHIND, "[not profiled]"),
-        };
-        let is_private = runner.flags & u64::from(sample_flag::PRIVATE) != 0;
-        Labels::default()
-            .with(key::BEHIND, name)
-            .with(key::BEHIND_UID, if is_private { 0 } else { runner.uid })
-    }
+/// The labels of a thread that waited behind this one.
+fn describe_runner(runner: &Runner, rules: &Rules, inbox: &Inbox) -> Labels {
+    let name = match runner {
+        Runner { time: 0, .. } => return Labels::default(),
+        Runner { pid: 0, .. } => {
+            return Labels::default().with(key::BEHIND, "[outside this PID namespace]");
+        }
+        _ if is_admitted(rules, runner.uid, inbox.cgroup(runner.cgroup).as_ref()) => {
+            text(&runner.name)
+        }
+        _ => return Labels::default().with(key::BEHIND, "[not profiled]"),
+    };
+    let is_private = runner.flags & u64::from(sample_flag::PRIVATE) != 0;
+    Labels::default()
+        .with(key::BEHIND, name)
+        .with(key::BEHIND_UID, if is_private { 0 } else { runner.uid })
 }

@@ -10,26 +10,23 @@ use profiler_capture::{Cgroup, Inbox, KernelRequest, RawSample};
 use profiler_common::sample_flag;
 use profiler_health::Health;
 use profiler_process::{Catalog, Details, Labeler, ProcessKey, ProcessTable};
-use profiler_profile::{Truncation, key, wait};
+use profiler_profile::{Event, Truncation, key};
 use profiler_runtimes::{Now, Runtime, Runtimes, Urgency};
 use profiler_sample::{Frame, Sample, Task};
-use profiler_settings::{CgroupPath, Event, Rules};
+use profiler_settings::{CgroupPath, Rules};
 use profiler_sys::{SECOND, workers::Workers};
 use rustc_hash::FxHashSet;
 
 use crate::{
     kernel_frames::KernelFrames,
     ledger::{Ledger, Route},
+    policy::Policy,
     requests::Requests,
     stacks::{Job, Stacks},
-    wait_kinds,
 };
 
 /// A sample waits at most this long for a binary to be read.
 const MAX_WAIT_NANOS: u64 = 10 * SECOND;
-const MAX_WAITING_BYTES: usize = 16 << 20;
-/// A recording samples far more often, and its binaries may be on a cold or shared disk.
-const MAX_WAITING_BYTES_OF_RECORDING: usize = 256 << 20;
 
 /// Further sleeping threads have only their kernel frames.
 const MAX_UNREAD: usize = 1 << 15;
@@ -45,7 +42,7 @@ struct Pending {
     route: Route,
     /// How often its stack has been read, if the thread is asleep.
     readings: u8,
-    /// Its sample from before that.
+    /// The sample as it was before its stack was read.
     bare: Option<Box<RawSample>>,
     deadline: u64,
 }
@@ -62,6 +59,7 @@ pub struct Setup {
     pub kernel: KernelFrames,
     pub rules: Rules,
     pub frequency: u32,
+    pub policy: Policy,
     /// If set, only the descendants of this process and thread are kept.
     pub launcher: Option<(u32, u32)>,
     pub now: Now,
@@ -93,9 +91,18 @@ pub struct Pipeline {
     health: Arc<Health>,
 }
 
+fn is_admitted(rules: &Rules, uid: u32, cgroup: Option<&Cgroup>) -> bool {
+    let path = match cgroup {
+        Some(Cgroup { path, is_whole: true }) => CgroupPath::Whole(path),
+        Some(Cgroup { path, .. }) => CgroupPath::Tail(path),
+        None => CgroupPath::Unknown,
+    };
+    rules.admit(uid, path)
+}
+
 impl Pipeline {
     pub fn new(
-        Setup { workers, runtimes, kernel, rules, frequency, launcher, now, health }: Setup,
+        Setup { workers, runtimes, kernel, rules, frequency, policy, launcher, now, health }: Setup,
     ) -> Self {
         let runtimes = Runtimes::new(runtimes);
         let loaders = runtimes.loaders();
@@ -109,12 +116,12 @@ impl Pipeline {
             requests: Requests::default(),
             is_command: false,
             kernel,
-            max_waiting_bytes: MAX_WAITING_BYTES,
+            max_waiting_bytes: policy.max_waiting_bytes,
             waiting: VecDeque::new(),
             waiting_bytes: 0,
             unread: VecDeque::new(),
             being_read: Vec::new(),
-            ledger: Ledger::new(SECOND / u64::from(frequency.max(1))),
+            ledger: Ledger::new(SECOND / u64::from(frequency.max(1)), policy.keeps_times),
             only_followed: launcher.is_some(),
             now,
             drain_often_until: 0,
@@ -125,19 +132,13 @@ impl Pipeline {
 
     /// A thread's waits go to its last stack, which the new rules may not admit.
     pub fn set_rules(&mut self, rules: Rules) {
-        self.ledger.delays.keep(|task| {
+        self.ledger.keep_tasks(&|task| {
             rules.admit(
                 task.uid,
                 task.labels.get(key::CGROUP).map_or(CgroupPath::Unknown, CgroupPath::Whole),
             )
         });
         self.rules = rules;
-    }
-
-    /// Spends more on samples than a daemon may.
-    pub fn begin_recording(&mut self) {
-        self.max_waiting_bytes = MAX_WAITING_BYTES_OF_RECORDING;
-        self.ledger.periods.keeps_times = true;
     }
 
     /// Has the runtimes that run already read, so that their first samples find them known.
@@ -154,7 +155,8 @@ impl Pipeline {
     /// Handles what happened before `now`, a time noted before the buffers were drained. Of later things,
     /// some may still be on their way.
     pub fn advance(&mut self, now: Now) {
-        (self.now, self.ledger.periods.to_wall) = (now, now.to_wall);
+        self.now = now;
+        self.ledger.set_clock(now.to_wall);
         let Self { inbox, stacks, .. } = self;
         for record in inbox.for_runtimes.drain(..) {
             stacks.runtimes.receive(&record, &mut stacks.from_runtimes);
@@ -238,19 +240,10 @@ impl Pipeline {
         self.stacks.catalog.sweep(now);
         self.retry(now);
         self.processes.sweep(now);
-        self.ledger.delays.sweep(|pid| self.processes.get(pid).is_some());
+        self.ledger.keep_processes(&|pid| self.processes.get(pid).is_some());
         let awaited = FxHashSet::from_iter(self.waiting.iter().map(|it| it.job.process));
         self.stacks.runtimes.sweep(|key| self.processes.is_running(key) || awaited.contains(&key));
         self.stacks.sweep_hints(|pid| self.processes.get(pid).is_some(), &mut self.requests);
-    }
-
-    fn is_admitted(&self, uid: u32, cgroup: Option<&Cgroup>) -> bool {
-        let path = match cgroup {
-            Some(Cgroup { path, is_whole: true }) => CgroupPath::Whole(path),
-            Some(Cgroup { path, .. }) => CgroupPath::Tail(path),
-            None => CgroupPath::Unknown,
-        };
-        self.rules.admit(uid, path)
     }
 
     fn admit(&mut self, raw: RawSample) {
@@ -259,10 +252,10 @@ impl Pipeline {
         let is_followed = !self.only_followed
             || self.processes.get(header.pid).is_some_and(|it| it.followed && !it.is_launching);
         let event = Event::from_index(header.event).unwrap_or(Event::CPU);
-        if !is_followed || !self.is_admitted(header.uid, cgroup.as_ref()) {
+        if !is_followed || !is_admitted(&self.rules, header.uid, cgroup.as_ref()) {
             self.health.excluded.add((!raw.has_flag(sample_flag::UNCOUNTED)).into());
             // It may have been admitted before a reload or a move, and its waits would go to that stack.
-            self.ledger.delays.forget(header.tid);
+            self.ledger.forget_thread(header.tid);
             return self.inbox.recycle(raw.stack);
         }
         if raw.has_flag(sample_flag::PARTIAL_STACK) {
@@ -360,11 +353,9 @@ impl Pipeline {
             !pending.job.raw.has_flag(sample_flag::HAS_INTERPRETER)
                 && frames.iter().any(|it| it.module.info.is_interpreter)
         };
-        let is_asleep =
-            || pending.route.outcome.as_ref().is_some_and(|it| it.borrow().end.is_none());
         if pending.readings == 1
             && lacks_frames()
-            && is_asleep()
+            && pending.route.is_still_asleep()
             && let Some(bare) = pending.bare.take()
         {
             pending.job.raw = *bare;
@@ -381,18 +372,13 @@ impl Pipeline {
         if let Some(reason) = truncation.filter(|_| !is_repeat) {
             self.health.truncated[reason as usize].add(1);
         }
-        let wait = match event {
-            Event::OFF_CPU => Some(wait_kinds::of(&kernel_frames, &header.registers)),
-            Event::GOROUTINES => Some(wait::IDLE),
-            _ => None,
-        };
         frames.extend(kernel_frames);
         let task = Task {
             pid: header.pid,
             start_time: header.start_time,
             uid: header.uid,
             private: raw.has_flag(sample_flag::PRIVATE),
-            labels: self.labeler.labels(header, cgroup.as_ref(), &details, wait),
+            labels: self.labeler.labels(header, cgroup.as_ref(), &details, route.wait),
         };
         let sample = Sample {
             event,

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use profiler_capture::Scope;
-use profiler_settings::Event;
+use profiler_profile::Event;
 use profiler_sys as sys;
 use profiler_sys::{SECOND, workers::Workers};
 
 use super::Loop;
 use crate::Message;
 
-/// How often the census is taken: for sizes alone, for blocks too, and in a recording of chosen processes.
-const CENSUS_NANOS: [u64; 3] = [5 * SECOND, SECOND, SECOND / 10];
+/// How often the census is taken for blocks, and of chosen processes.
+const BLOCKS_INTERVAL: u64 = SECOND;
+const CHOSEN_INTERVAL: u64 = SECOND / 10;
 /// A census that is put off for longer than one of history's windows is told of.
 const NOTABLE_DELAY: Duration = Duration::from_secs(10);
 
@@ -20,13 +21,12 @@ impl Loop {
     fn census_interval(&self) -> Option<u64> {
         let events = self.outbox.events;
         let has_blocks = events.has(Event::OFF_CPU) || events.has(Event::ALLOCATED);
-        let speed = if self.options.scope == Scope::All {
-            usize::from(has_blocks || self.options.is_recording)
-        } else {
-            2
+        let interval = match self.options.scope {
+            Scope::All if has_blocks => BLOCKS_INTERVAL,
+            Scope::All => self.policy.census_interval,
+            _ => CHOSEN_INTERVAL,
         };
-        ((has_blocks || events.has(Event::RESIDENT)) && self.stopped.is_none())
-            .then_some(CENSUS_NANOS[speed])
+        ((has_blocks || events.has(Event::RESIDENT)) && self.stopped.is_none()).then_some(interval)
     }
 
     /// Takes it if it is due, or a query wants the present. Returns the time until the next.
@@ -52,9 +52,8 @@ impl Loop {
                 .err()
                 .map(|error| format!("resident sizes and long blocks are missing: {error:#}")),
         );
-        self.pipeline.ledger.suspended = sys::boot_nanos().saturating_sub(sys::monotonic_nanos());
-        let censuses = &mut self.pipeline.ledger.censuses;
-        *censuses = [censuses[1], now];
+        let suspended = sys::boot_nanos().saturating_sub(sys::monotonic_nanos());
+        self.pipeline.ledger.note_census(now, suspended);
         self.census.begin(now);
         self.census.note_cost(cost);
         self.census.remaining(interval, allowance, now)

@@ -18,9 +18,9 @@ use profiler_capture::{
 };
 use profiler_health::Health;
 use profiler_process::ProcessKey;
+use profiler_profile::{Event, EventSet};
 use profiler_runtimes::{Now, Urgency};
 use profiler_sample::Sample;
-use profiler_settings::{Event, EventSet};
 use profiler_sys as sys;
 use profiler_sys::{SECOND, workers::Workers};
 use rustc_hash::FxHashSet;
@@ -33,6 +33,7 @@ use crate::{
     kernel_frames::KernelFrames,
     outbox::Outbox,
     pipeline::{Pipeline, Setup},
+    policy::Policy,
     schedule::Schedule,
 };
 
@@ -45,15 +46,10 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(20);
 const QUIET_INTERVAL: Duration = Duration::from_secs(3);
 /// Messages and chores wait for at most this many pieces of a backlog.
 const MAX_DRAINS: usize = 32;
-/// How long a query, and stopping, wait for samples whose binaries are still being read.
+/// How long a query waits for samples whose binaries are still being read.
 const SYNC_NANOS: u64 = 3 * SECOND;
-/// A recording has no later query to be right for.
-const LAST_SYNC_NANOS_OF_RECORDING: u64 = 10 * SECOND;
 /// For this long, the samples of a binary that could be overwritten go to be named at once.
 const HURRY_NANOS: u64 = 2 * SECOND;
-/// The census takes at most one part in this many of a CPU. The surveys of runtimes may take five, and a recording's
-/// twenty times as much.
-const COST_DIVISOR: u64 = 1000;
 /// A process whose `/proc` files block must not keep the others from being sampled.
 const FIRST_SCAN_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -65,6 +61,7 @@ pub struct Loop {
     source: Box<dyn Source>,
     /// With the frequency as configured; the governor may sample at less.
     options: source::Options,
+    policy: Policy,
     pipeline: Pipeline,
     outbox: Outbox,
     workers: Workers,
@@ -107,7 +104,8 @@ impl Loop {
             tap,
             filter,
         } = options;
-        if options.is_recording {
+        let policy = if options.is_recording { Policy::RECORDING } else { Policy::DAEMON };
+        if policy.has_priority {
             sys::threads::hurry();
         }
         let mut source = source::open(&options, launcher.1)?;
@@ -124,20 +122,18 @@ impl Loop {
             kernel: KernelFrames::of_running_kernel(),
             rules,
             frequency: options.frequency,
+            policy,
             launcher: must_follow.then_some(launcher),
             now: at(now),
             health: health.clone(),
         });
-        if options.is_recording {
-            pipeline.begin_recording();
-        }
         pipeline.stacks.tap = tap;
         pipeline.stacks.catalog.keep_debug_files = keep_debug_files;
         pipeline.labeler.variables = variables.into();
         pipeline.is_command = options.scope == Scope::Descendants;
         pipeline.labeler.set_host(sys::host_name());
 
-        let divisor = if options.is_recording { COST_DIVISOR / 20 } else { COST_DIVISOR };
+        let divisor = policy.cost_divisor;
         let mut this = Self {
             census: Schedule::new(divisor, 0),
             survey: Schedule::new(divisor / 5, now),
@@ -145,6 +141,7 @@ impl Loop {
             surveying: None,
             source,
             options,
+            policy,
             pipeline,
             outbox: Outbox::new(sink),
             workers,
@@ -164,7 +161,7 @@ impl Loop {
         let mut refusals = this.choose_events();
         // A recording is of what was asked for or of nothing, and a daemon does what it can.
         if this.options.scope != Scope::All
-            || this.options.is_recording
+            || policy.needs_every_event
             || this.outbox.events == EventSet::default()
         {
             refusals.drain(..).next().map_or(Ok(()), |refusal| Err(anyhow::anyhow!(refusal)))?;
@@ -173,7 +170,7 @@ impl Loop {
         this.pipeline.requests.scan_all |= this.source.start(this.options.frequency)?;
         let now = sys::monotonic_nanos();
         this.outbox.begin(now);
-        this.pipeline.ledger.censuses = [now; 2];
+        this.pipeline.ledger.begin_censuses(now);
         this.publish_health(now);
         this.apply_budget();
         Ok(this)
@@ -235,8 +232,8 @@ impl Loop {
                 self.do_chores(now);
             }
 
-            let is_last = self.options.is_recording && self.stopped.is_some();
-            let timeout = if is_last { LAST_SYNC_NANOS_OF_RECORDING } else { SYNC_NANOS };
+            let timeout =
+                if self.stopped.is_some() { self.policy.stop_timeout } else { SYNC_NANOS };
             let is_settled = |asked: u64| {
                 let has_everything = is_drained
                     && self.surveying.is_none_or(|since| since > asked)
@@ -248,7 +245,7 @@ impl Loop {
             if self.is_told_to_stop && self.stopped.is_some_and(is_settled) {
                 self.pipeline.retry(u64::MAX);
                 self.collect(now, true);
-                let in_use = self.pipeline.ledger.allocations.take();
+                let in_use = self.pipeline.ledger.finish();
                 self.add_in_batches(in_use, now, true);
                 return self.hand_on(now, true);
             }
@@ -295,13 +292,14 @@ impl Loop {
         {
             return SHORTEST_INTERVAL;
         }
-        if self.options.is_recording || (may_hurry && self.pipeline.should_drain_often()) {
+        if may_hurry && self.pipeline.should_drain_often() {
             return SHORT_INTERVAL;
         }
         let is_waiting = is_pipeline_waiting || !self.syncs.is_empty() || self.stopped.is_some();
         let period =
             if self.outbox.is_quiet && !is_waiting { QUIET_INTERVAL } else { USUAL_INTERVAL };
-        period.saturating_sub(Duration::from_nanos(now - self.chores.sweep))
+        let until_sweep = period.saturating_sub(Duration::from_nanos(now - self.chores.sweep));
+        until_sweep.min(self.policy.drain_interval)
     }
 
     /// Waits for the mailbox's bell or one of `others`. Returns false if neither came.
@@ -352,7 +350,7 @@ impl Loop {
 
     fn publish_health(&mut self, now: u64) {
         let Counts { taken, lost, cpus } = self.source.counts();
-        let (health, dropped) = (&self.health, self.pipeline.ledger.dropped);
+        let (health, dropped) = (&self.health, self.pipeline.ledger.dropped());
         let (taken, lost) = (taken + dropped, lost + dropped);
         self.outbox.add_lost(lost.saturating_sub(health.lost_in_ring.get()));
         health.taken.set(taken + self.outbox.lost_repeats);

@@ -5,7 +5,7 @@ use super::{
     messages::Window,
 };
 use crate::error::SegmentError;
-use profiler_settings::{Event, EventSet};
+use profiler_profile::{Event, EventSet};
 use profiler_sys::proc::CpuTicks;
 
 /// What a window counts.

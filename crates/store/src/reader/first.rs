@@ -8,9 +8,8 @@ use std::{
 };
 
 use profiler_profile::{
-    Dictionary, Labels, LocationId, Part, ProcessStart, ReadError, key, marker, memory, wait,
+    Dictionary, Event, Labels, LocationId, Part, ProcessStart, ReadError, key, marker, memory, wait,
 };
-use profiler_settings::Event;
 use profiler_sys::users::user_name;
 use rustc_hash::FxHashMap;
 

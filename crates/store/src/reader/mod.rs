@@ -19,10 +19,9 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use profiler_profile::{
-    Dictionary, Labels, LocationId, Meta, Needs, Part, ReadError, SampleSource, key,
-    steps::TICK_NANOS, time::Span,
+    Dictionary, Event, EventSet, Labels, LocationId, Meta, Needs, Part, ReadError, SampleSource,
+    key, steps::TICK_NANOS, time::Span,
 };
-use profiler_settings::{Event, EventSet};
 use profiler_symbolize::Symbolizer;
 use profiler_sys::{NANOS_PER_SECOND, proc::CpuTicks};
 use rusqlite::TransactionBehavior;

@@ -11,8 +11,8 @@ use profiler_capture::{
 };
 use profiler_daemon::config::Config;
 use profiler_health::Health;
+use profiler_profile::{Event, EventSet};
 use profiler_sampler::{Options, Sampler};
-use profiler_settings::{Event, EventSet};
 use profiler_store::{Folder, Store};
 use profiler_symbolize::Symbolizer;
 use profiler_sys::monotonic_nanos;

@@ -15,7 +15,7 @@ use profiler_agent::pool::{
 };
 use profiler_common::{StackHint, interpreter::Binding, walk_program::WalkProgram};
 use profiler_inject::{Obstacle, Server};
-use profiler_settings::Event;
+use profiler_profile::Event;
 use profiler_sys::launch::Gate;
 
 use self::session::Session;

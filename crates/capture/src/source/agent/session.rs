@@ -11,7 +11,7 @@ use profiler_common::{
     Sample, interpreter::Binding, record_kind, sample_flag, walk_program::WalkProgram,
 };
 use profiler_inject::Client;
-use profiler_settings::Event;
+use profiler_profile::Event;
 use profiler_sys::{self as sys, SECOND, bytes::read};
 use rustc_hash::FxHashMap;
 
@@ -54,6 +54,7 @@ pub struct Session {
     /// Whether the agents sample time in the kernel.
     takes_kernel: bool,
     period: u64,
+    youth: u64,
     samples_sleeps: bool,
     threads: FxHashMap<u32, Thread>,
     processes: FxHashMap<u32, Process>,
@@ -85,6 +86,7 @@ impl Session {
             has_perf: settings.has_perf != 0,
             takes_kernel: settings.times_kernel != 0 && settings.takes_kernel != 0,
             period,
+            youth: settings.youth(),
             samples_sleeps,
             threads,
             processes,
@@ -97,6 +99,12 @@ impl Session {
     fn report(&self, time: u64, change: Change) {
         if !self.has_perf {
             self.queue.report(ProcessEvent { time: time.min(sys::monotonic_nanos()), change });
+        }
+    }
+
+    fn set_youth(&self, message: &Message, youth: u64) {
+        if self.has_perf {
+            self.queue.set_youth(message.pid, message.time, youth);
         }
     }
 
@@ -206,6 +214,7 @@ impl Client for Session {
             );
         }
         self.report(time, Change::Exec { pid, name });
+        self.set_youth(message, self.youth);
         self.add_thread(message);
         self.processes.entry(pid).and_modify(|it| it.image = image);
         self.eager_until = sys::monotonic_nanos() + EAGER_NANOS;
@@ -288,6 +297,7 @@ impl Client for Session {
     fn left(&mut self, message: &Message) {
         self.queue.set_taken_over(message.pid, false);
         self.queue.set_agent(message.pid, None);
+        self.set_youth(message, 0);
         self.processes.entry(message.pid).and_modify(|it| it.image = 0);
     }
 

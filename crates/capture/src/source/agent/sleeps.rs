@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 use profiler_common::{
     Sample, StackHint, interpreter::Binding, sample_flag, walk_program::WalkProgram,
 };
-use profiler_settings::Event;
+use profiler_profile::Event;
 use profiler_sys::thread_files::{Blocked, Runs, ThreadFiles};
 
 use super::super::queue::Queue;

@@ -6,7 +6,7 @@ mod rings;
 use std::{io, sync::Arc};
 
 use anyhow::{Result, anyhow, bail};
-use profiler_settings::Event;
+use profiler_profile::Event;
 use profiler_sys::{
     perf::{PerfEvent, Subject},
     proc::Scanner,

@@ -2,7 +2,8 @@
 
 use bytemuck::Zeroable;
 use profiler_common::{Sample, UserRegisters, host::PERF_REGISTERS, sample_flag};
-use profiler_settings::Event;
+use profiler_perf_record::{self as perf_record, Fields, context, field};
+use profiler_profile::Event;
 use profiler_sys::{bytes::read, perf::bindings};
 
 use crate::{attributes::Attributes, inbox::RawSample};
@@ -11,16 +12,16 @@ use crate::{attributes::Attributes, inbox::RawSample};
 const STACK_BYTES: u32 = 65528;
 const REGISTER_COUNT: usize = PERF_REGISTERS.count_ones() as usize;
 
+pub const FIELDS: u64 = field::IDENTIFIER
+    | field::TID
+    | field::TIME
+    | field::PERIOD
+    | field::CALLCHAIN
+    | field::REGS_USER
+    | field::STACK_USER;
+
 pub fn ask_for_stacks(attributes: &mut Attributes) {
-    attributes.sample_type |= u64::from(
-        bindings::PERF_SAMPLE_IDENTIFIER
-            | bindings::PERF_SAMPLE_CALLCHAIN
-            | bindings::PERF_SAMPLE_TID
-            | bindings::PERF_SAMPLE_TIME
-            | bindings::PERF_SAMPLE_REGS_USER
-            | bindings::PERF_SAMPLE_STACK_USER
-            | bindings::PERF_SAMPLE_PERIOD,
-    );
+    attributes.sample_type |= FIELDS;
     attributes.set_exclude_callchain_user(1);
     // Any event of a buffer may be the one to report that records were lost, and all reports must look alike.
     attributes.set_sample_id_all(1);
@@ -28,15 +29,16 @@ pub fn ask_for_stacks(attributes: &mut Attributes) {
 }
 
 /// `event_of` knows the events by their IDs.
-pub fn parse_sample(body: &[u8], event_of: impl Fn(u64) -> Option<Event>) -> Option<RawSample> {
-    let event = event_of(read(body, 0)?)?.index().into();
-    let ([pid, tid], [time, weight, depth]) =
-        (read::<[u32; 2]>(body, 8)?, read::<[u64; 3]>(body, 16)?);
-    let (chain, body) = body.get(40..)?.split_at_checked((depth as usize).checked_mul(8)?)?;
+pub fn parse_sample(
+    body: Fields<'_>,
+    event_of: impl Fn(u64) -> Option<Event>,
+) -> Option<RawSample> {
+    let perf_record::Sample {
+        identifier, pid, tid, time, period, chain, rest: Fields(body), ..
+    } = perf_record::Sample::parse(FIELDS, body)?;
+    let (event, weight) = (event_of(identifier?)?.index().into(), period?);
     let mut sample = RawSample::new(Sample { pid, tid, time, weight, event, ..Sample::zeroed() });
-    let addresses = chain.chunks_exact(8).map(bytemuck::pod_read_unaligned);
-    sample.kernel_frames =
-        addresses.filter(|address| *address < bindings::PERF_CONTEXT_MAX).collect();
+    sample.kernel_frames = chain.words().filter(|address| *address < context::FIRST).collect();
     if read::<u64>(body, 0)? == u64::from(bindings::PERF_SAMPLE_REGS_ABI_NONE) {
         sample.header.flags = sample_flag::NO_USER_STACK;
         return Some(sample);

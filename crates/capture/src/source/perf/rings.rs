@@ -11,7 +11,8 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use profiler_settings::Event;
+use profiler_perf_record::{HEADER_LEN, Record, kind, records};
+use profiler_profile::Event;
 use profiler_sys::{
     bytes::read,
     perf::{PerfEvent, PerfRing, Subject, bindings},
@@ -26,8 +27,7 @@ use rustix::{
 use super::{super::queue::Queue, explain, record};
 use crate::{
     attributes::{self, Attributes},
-    cpus,
-    sideband::{self, HEADER_LEN, Record},
+    cpus, sideband,
 };
 
 /// The largest size is halved until the buffers fit.
@@ -103,11 +103,11 @@ impl Rings {
     fn read_into(&mut self, queue: &Queue) {
         let (mut events, mut samples) = (Vec::new(), Vec::new());
         let mut take = |found: Record<'_>| {
-            if found.kind == bindings::PERF_RECORD_SAMPLE {
+            if found.kind == kind::SAMPLE {
                 samples
                     .extend(record::parse_sample(found.body, |id| self.events.get(&id).copied()));
-            } else if let Some((body, _id)) = found.body.split_last_chunk::<8>() {
-                events.extend(Record { body, ..found }.process_event());
+            } else {
+                events.extend(sideband::process_event(found, record::FIELDS));
             }
         };
         for (_, ring) in &mut self.by_cpu {
@@ -120,8 +120,8 @@ impl Rings {
 /// Only a record that is split between the two pieces is copied.
 fn for_each_record(first: &[u8], second: &[u8], mut visit: impl FnMut(Record<'_>)) {
     let mut whole = 0;
-    for record in sideband::records(first) {
-        whole += HEADER_LEN + record.body.len();
+    for record in records(first) {
+        whole += HEADER_LEN + record.body.0.len();
         visit(record);
     }
     // Records are aligned, so a header is never split.
@@ -129,8 +129,8 @@ fn for_each_record(first: &[u8], second: &[u8], mut visit: impl FnMut(Record<'_>
     let lacking =
         read::<u16>(begun, 6).map_or(0, |size| usize::from(size).saturating_sub(begun.len()));
     let (end, rest) = second.split_at(lacking.min(second.len()));
-    sideband::records(&[begun, end].concat()).for_each(&mut visit);
-    sideband::records(rest).for_each(visit);
+    records(&[begun, end].concat()).for_each(&mut visit);
+    records(rest).for_each(visit);
 }
 
 struct Shared {
@@ -197,7 +197,7 @@ mod tests {
         for end in 0..=words.len() {
             let (mut found, (first, second)) = (Vec::new(), words.split_at(end));
             for_each_record(bytemuck::cast_slice(first), bytemuck::cast_slice(second), |it| {
-                found.push((it.kind, it.body.len() / 8));
+                found.push((it.kind, it.body.0.len() / 8));
             });
             assert_eq!(found, [(1, 3), (2, 0), (3, 5)], "{end}");
         }

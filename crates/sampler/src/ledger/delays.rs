@@ -3,12 +3,11 @@
 use std::{cell::RefCell, rc::Rc, sync::Arc};
 
 use profiler_common::event::Delay;
-use profiler_profile::{Labels, key, wait};
+use profiler_profile::{Event, Labels, key, wait};
 use profiler_sample::{Sample, Task};
-use profiler_settings::Event;
 use rustc_hash::FxHashMap;
 
-use crate::weights::Periods;
+use super::weights::Periods;
 
 const MAX_THREADS: usize = 1 << 15;
 

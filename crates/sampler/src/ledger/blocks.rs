@@ -3,12 +3,11 @@
 use std::{cell::RefCell, ops::Range, rc::Rc, sync::Arc};
 
 use profiler_common::event::LONG_BLOCK;
-use profiler_profile::{key, marker, wait};
+use profiler_profile::{Event, key, marker, wait};
 use profiler_sample::{Frame, Module, Sample};
-use profiler_settings::Event;
 use rustc_hash::FxHashMap;
 
-use crate::weights::Periods;
+use super::weights::Periods;
 
 /// A block that goes on is charged this often.
 const CHARGE_NANOS: u64 = 5_000_000_000;
@@ -211,7 +210,7 @@ mod tests {
         const PERIOD: u64 = LONG_BLOCK / 100;
         let charged = |is_found: bool| {
             let (mut blocks, mut periods, mut out) =
-                (Blocks::default(), Periods::new(PERIOD), Vec::new());
+                (Blocks::default(), Periods::new(PERIOD, false), Vec::new());
             let sample = |weight| Sample::new(0, weight, Task::default(), Vec::new());
             let chosen = blocks.begin(7, 0);
             blocks.add(sample(60), 0, chosen);
@@ -234,7 +233,7 @@ mod tests {
         // It began in second 38 and was found in second 40, by a census that comes every 30.
         let charged = |process_start: u64, end: u64| {
             let (mut blocks, mut periods, mut out) =
-                (Blocks::default(), Periods::new(1), Vec::new());
+                (Blocks::default(), Periods::new(1, false), Vec::new());
             let (sample, found) =
                 (Sample::new(0, 1, Task::default(), Vec::new()), blocks.begin(7, 40 * SECOND));
             blocks.add_found(sample, process_start * SECOND..38 * SECOND, 30 * SECOND, found);

@@ -37,9 +37,9 @@ pub struct Periods {
 }
 
 impl Periods {
-    pub fn new(period: u64) -> Self {
+    pub fn new(period: u64, keeps_times: bool) -> Self {
         let remainders = LruCache::unbounded_with_hasher(FxBuildHasher);
-        Self { keeps_times: false, to_wall: 0, period, remainders, random: Rng::with_seed(0) }
+        Self { keeps_times, to_wall: 0, period, remainders, random: Rng::with_seed(0) }
     }
 
     /// The parts of a time, each with its last moment on the wall clock and its length.
@@ -122,7 +122,12 @@ mod tests {
     #[test]
     fn a_size_is_shared_between_the_windows_that_it_lasted_through() {
         let (sample, mut out) = (Sample::new(0, 0, Default::default(), Vec::new()), Vec::new());
-        Periods::new(1).charge_size(&sample, 1 << 20, 8_000_000_000..13_000_000_000, &mut out);
+        Periods::new(1, false).charge_size(
+            &sample,
+            1 << 20,
+            8_000_000_000..13_000_000_000,
+            &mut out,
+        );
         let found = Vec::from_iter(
             out.iter().map(|it| (it.time / WINDOW_NANOS, (it.count * it.weight) >> 20)),
         );
