@@ -60,7 +60,7 @@ fn elf_and_its_unwind_information() {
 }
 
 #[test]
-fn symbols_debug_information_and_plans_of_counters() {
+fn symbols_debug_information_and_plans_of_counters_with_tools() {
     for options in ["gcc -g", "gcc -gdwarf-4 -gz", "clang -g -ffunction-sections -Wl,--gc-sections"]
     {
         let binary = compile(&format!("{options} -O2 -Wl,-z,noseparate-code split.c -o $OUT"));
@@ -84,7 +84,7 @@ fn a_compressed_section_that_claims_terabytes_leaves_the_symbols() {
 }
 
 #[test]
-fn code_of_each_processor() {
+fn code_of_each_processor_with_tools() {
     for target in ["x86_64-linux-gnu -mavx2", "aarch64-linux-gnu"] {
         let source = "void g(void); void f(long n, double *a, double *b) { while (n--) a[n] += 3 * b[n]; g(); g(); }";
         let code = compile(&format!(
@@ -96,7 +96,7 @@ fn code_of_each_processor() {
 }
 
 #[test]
-fn gos_function_table() {
+fn gos_function_table_with_tools() {
     let binary = compile("cd go; go build -buildvcs=false -ldflags=-s -o $OUT");
     let bytes = binary.as_slice();
     let elf = Elf::parse(&bytes).unwrap();
@@ -170,7 +170,7 @@ fn files_of_runtimes() {
 }
 
 #[test]
-fn assemblies_and_pdbs() {
+fn assemblies_and_pdbs_with_tools() {
     let compiler = "W=$PWD/dotnet; cd ${OUT%/*}; $W/compile.sh $PROFILER_TOOLS_DIR/dotnet-sdk10/lib/dotnet $W/Shop.cs";
     let files = compile(&format!("{compiler}; cat Shop.dll Shop.pdb > $OUT"));
     let pdb_start = files.windows(4).rposition(|it| it == b"BSJB").unwrap();
@@ -241,7 +241,7 @@ fn profiles() {
 }
 
 #[test]
-fn profiles_of_other_tools() {
+fn perfs_profiles_with_tools() {
     let record = "perf record -q -N -e cpu-clock -F 499 -g -o $OUT.data -- awk 'BEGIN { for (i = 0; i < 5e5; i++); }'";
     let cpuprofile = br#"{"nodes":[{"id":1,"callFrame":{"functionName":""},"children":[2]},{"id":2,"hitCount":3,
         "callFrame":{"functionName":"f","url":"a","lineNumber":1},"positionTicks":[{"line":2,"ticks":1}]}],"startTime":1,"endTime":9}"#;

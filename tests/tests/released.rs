@@ -250,7 +250,7 @@ fn keys(value: &Value, prefix: &str) -> BTreeSet<String> {
 }
 
 #[test]
-fn a_daemon_takes_over_the_released_configuration_history_and_push_cursor() {
+fn a_daemon_takes_over_the_released_configuration_history_and_push_cursor_as_root() {
     isolated(|| releases().iter().for_each(|release| check_daemon(release)));
 }
 

@@ -37,6 +37,9 @@ enum Task {
         /// Also test every version of each runtime, the package under systemd, and all that the short VM tests leave out
         #[arg(long)]
         full: bool,
+        /// Run only the tests that need no root, kernel or installed tool
+        #[arg(long, conflicts_with = "full")]
+        quick: bool,
     },
     /// Compile the kernel program into the object that the daemon embeds
     BuildEbpf {
@@ -85,7 +88,8 @@ enum Task {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Run { arguments } => tasks::run(arguments),
-        Task::Test { filter, full } => tasks::test(filter.as_deref(), full),
+        Task::Test { filter, quick: true, .. } => tasks::test_quickly(filter.as_deref()),
+        Task::Test { filter, full, .. } => tasks::test(filter.as_deref(), full),
         Task::BuildEbpf { check: true } => ebpf::check(),
         Task::BuildEbpf { check: false } => ebpf::update(),
         Task::BuildAgent => agent::update(),

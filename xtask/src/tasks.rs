@@ -116,6 +116,28 @@ pub fn test(filter: Option<&str>, is_full: bool) -> Result<()> {
     if is_all { vm::run(!is_full, None) } else { Ok(()) }
 }
 
+/// It builds what [`test`] does, as a choice of packages would turn other features on and compile everything anew.
+pub fn test_quickly(filter: Option<&str>) -> Result<()> {
+    const NEED_ROOT: [&str; 2] = ["e2e", "vm"];
+    build()?;
+    let messages = read(&mut cargo("test --locked --workspace --no-run --message-format json"))?;
+    for line in messages.lines() {
+        let message: serde_json::Value = serde_json::from_str(line)?;
+        let is_wanted = message["profile"]["test"] == true
+            && !NEED_ROOT.iter().any(|name| message["target"]["name"] == *name);
+        if let Some(tests) = message["executable"].as_str().filter(|_| is_wanted) {
+            let manifest = Path::new(message["manifest_path"].as_str().unwrap_or_default());
+            let package = manifest.parent().context("cargo names no package")?;
+            let mut command = Command::new(tests);
+            command.current_dir(package).env("CARGO_MANIFEST_DIR", package);
+            shell::run(
+                command.args(["--quiet", "--skip", "as_root", "--skip", "with_tools"]).args(filter),
+            )?;
+        }
+    }
+    Ok(())
+}
+
 fn lint_rust() -> Result<()> {
     crate::structure::check()?;
     setup::lint_tools()?;

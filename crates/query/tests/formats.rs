@@ -174,7 +174,7 @@ fn a_comparisons_graphs_match_functions_as_its_table_does() {
     assert_eq!(nodes("base"), [main, "f 1000.0 1000.0 true", "gone 400.0 0.0 false", g]);
     let svg = compare("svg");
     let title = svg.split("<title>").find(|it| it.starts_with("f(int)")).unwrap();
-    assert!(title.split("</title>").next().unwrap().ends_with("; 0.00%)"), "{title}");
+    assert!(title.split("</title>").next().unwrap().ends_with("; +0.00%)"), "{title}");
 }
 
 #[test]

@@ -7,9 +7,15 @@ use crate::{e2e, number};
 
 const BUILD: &str = "gcc -O2 -g $W/jit/generate.c -o generate";
 
-/// The maps are in `/tmp`, where other tests' processes have the same PIDs.
+/// The maps are in `/tmp`, where other tests' processes have the same PIDs. The checkout and the tools may be there too.
 pub fn own_tmp(scratch: &Scratch) {
-    scratch.run("mount -t tmpfs none /mnt; mkdir -p /mnt/$(basename $PWD); mount --bind . /mnt/$(basename $PWD); mount --rbind /mnt /tmp");
+    scratch.run(
+        r#"mount -t tmpfs none /mnt
+           for name in $(printf '%s\n' "$PWD" "$W" "$T" "$(which profctl)" | sed -n 's|^/tmp/\([^/]*\).*|\1|p' | sort -u); do
+               mkdir /mnt/$name; mount --rbind /tmp/$name /mnt/$name
+           done
+           mount --rbind /mnt /tmp"#,
+    );
 }
 
 #[test]

@@ -151,7 +151,7 @@ mod tests {
     }
 
     #[test]
-    fn a_function_that_is_inlined_from_another_unit_keeps_its_name() {
+    fn a_function_that_is_inlined_from_another_unit_keeps_its_name_with_tools() {
         let folder = tempfile::tempdir().unwrap();
         let script = "echo 'int f(int n) { return n * n; }' > a.c
             echo 'int f(int); __attribute__((noinline)) int g(int n) { return f(n) + 1; }' > b.c
