@@ -15,8 +15,8 @@ use profiler_common::mix;
 
 use super::{
     entries::Call,
+    frame::{Context, Info},
     process::{INSTALLED, Visit},
-    signals::{Context, Info},
     system::{self, SIGTRAP, bit, mask, number},
 };
 

@@ -100,13 +100,10 @@ global_asm!(
 
     // The program's own handler is jumped to, so that it finds the stack as the kernel made it.
     "entry agent_signal",
-    "3:", "mov rcx, rsp",
+    "mov rcx, rsp",
     "push rdi", "push rsi", "push rdx",
     "call {on_signal}",
-    "mov rcx, rdx",
     "pop rdx", "pop rsi", "pop rdi",
-    "add rsp, rcx", "add rsi, rcx", "add rdx, rcx",
-    "test rcx, rcx", "jnz 3b",
     "mov r11, rax", "xor eax, eax",
     "test r11, r11", "jz 2f",
     "jmp r11",

@@ -4,6 +4,7 @@
 mod counting;
 mod entries;
 mod exec;
+mod frame;
 mod hooks;
 mod interpreter;
 mod letter;

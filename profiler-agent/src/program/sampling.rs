@@ -11,10 +11,10 @@ use profiler_agent::{
 use profiler_common::{MAX_HEAD, SMALL_STACK, record_kind, sample_flag, x86_64::UserRegisters};
 
 use super::{
+    frame::Context,
     interpreter,
     letter::Letter,
     process::{self, SETTINGS, Visit},
-    signals::Context,
     system::{self, clock},
     timers::{self, Timer},
 };

@@ -12,6 +12,7 @@ use profiler_agent::{EXEC_FAILED, SIGNAL, pool::Shared};
 use super::{
     counting,
     entries::{Call, label},
+    frame::{self, Context, Info},
     process::{self, Visit},
     sampling, signal_stack,
     system::{self, SIGTRAP, address_of, bit, mask, number},
@@ -20,6 +21,8 @@ use super::{
 
 const DEFAULT: u64 = 0;
 const IGNORE: u64 = 1;
+/// The signal of glibc's `pthread_cancel`.
+const CANCEL: u64 = 32;
 
 mod flag {
     pub const INFO: u64 = 4;
@@ -48,55 +51,7 @@ impl Action {
 
 const NO_ACTION: Action = Action { handler: DEFAULT, flags: 0, restorer: 0, mask: 0 };
 
-/// The start of `siginfo_t`.
-#[repr(C)]
-pub struct Info {
-    _signal: [i32; 2],
-    pub code: i32,
-    /// The address of a fault, or a timer's ID and then the expiries that it has missed.
-    pub address: u64,
-    pub value: u64,
-}
-
-/// The start of `ucontext_t`.
-#[repr(C)]
-pub struct Context {
-    _link: [u64; 2],
-    signal_stack: signal_stack::Stack,
-    pub general: [u64; 15],
-    pub sp: u64,
-    pub ip: u64,
-    pub flags: u64,
-    pub segments: u64,
-    _fault: [u64; 4],
-    /// The address of the floating-point registers, which are in the same frame.
-    saved_state: u64,
-    _reserved: [u64; 8],
-    mask: u64,
-}
-
 static HAS_TAKEN_OVER: AtomicBool = AtomicBool::new(false);
-impl Context {
-    /// A timer of the program's own runs out at the same tick as ours, and the kernel then enters its handler first.
-    /// This is what that has interrupted.
-    fn before_handlers(&self) -> &Self {
-        const CONTEXT_BYTES: u64 = 304;
-        let mut context = self;
-        for _ in 0..4 {
-            let [.., rdi, rsi, _, _, rdx, rax, _] = context.general;
-            let is_at_entry = (rax, rdx, rsi)
-                == (0, context.sp.wrapping_add(8), rdx.wrapping_add(CONTEXT_BYTES))
-                && (1..=64).contains(&rdi)
-                && HANDLED.load(Relaxed) & bit(rdi) != 0;
-            if is_at_entry {
-                // SAFETY: these are the registers with which the kernel enters a handler, and it is that one's context.
-                context = unsafe { &*(rdx as *const Self) };
-            }
-        }
-        context
-    }
-}
-
 /// The signals for which the program has a handler. They wait while the agent's runs. The others must not: a signal
 /// that is blocked is never dropped as ignored, and so would wake another thread from its system call.
 static HANDLED: AtomicU64 = AtomicU64::new(0);
@@ -162,7 +117,12 @@ pub fn take_over() {
 pub fn hand_on_ignored(is_before: bool) {
     for signal in owned().filter(|it| program_action(*it).get().handler == IGNORE) {
         let ignored = Action { handler: IGNORE, ..NO_ACTION };
-        _ = exchange(signal, Some(&if is_before { ignored } else { own_action(signal) }));
+        let [from, to] =
+            if is_before { [own_action(signal), ignored] } else { [ignored, own_action(signal)] };
+        // A child of `vfork` may have chosen another.
+        if exchange(signal, None).is_ok_and(|it| it.handler == from.handler) {
+            _ = exchange(signal, Some(&to));
+        }
     }
 }
 
@@ -205,7 +165,7 @@ pub fn set_action(call: &Call) -> Option<i64> {
     }
     // A child of `vfork` has actions of its own, and no memory to keep them in.
     let visit = Visit::begin();
-    if visit.is_some() && !process::is_own() {
+    if visit.is_some() && new != 0 && !process::is_own() {
         return None;
     }
     let is_watched = visit.is_some() && !is_owned(signal) && new != 0;
@@ -234,7 +194,7 @@ pub fn set_action(call: &Call) -> Option<i64> {
         _ => Action {
             handler: handler(),
             flags: it.flags | flag::INFO,
-            mask: it.mask & !never_blocked(),
+            mask: it.mask & !never_blocked() | held_back(signal),
             ..it
         },
     };
@@ -262,38 +222,50 @@ fn never_blocked() -> u64 {
     if counting::is_on() { bit(SIGTRAP) } else { 0 }
 }
 
-/// How a signal goes on.
-#[repr(C)]
-pub struct Next {
-    /// The program's handler, or 0.
-    handler: u64,
-    /// Unless it is 0, the signal's frame is now so much further on, and the signal is to come again from there.
-    moved_by: u64,
+/// The signals that wait from when the kernel delivers `signal` until the program's handler begins.
+fn held_back(signal: u64) -> u64 {
+    if is_owned(signal) || INTERCEPTED.load(Relaxed) & bit(signal) != 0 {
+        // Their frames would follow this one onto the agent's stack.
+        u64::MAX
+    } else {
+        // It unwinds the stack, which it cannot do from the agent's code.
+        bit(CANCEL)
+    }
 }
 
-/// `frame` is the stack pointer with which the handler was entered.
+/// Returns a handler of the program's that is to be jumped to, or 0. `frame` is the stack pointer at the entry.
 pub extern "C" fn on_signal(
     signal: i32,
     info: &mut Info,
     context: &mut Context,
     frame: u64,
-) -> Next {
+) -> u64 {
     let signal = u64::from(signal as u32);
     if handle_own(signal, info, context) {
-        return Next { handler: 0, moved_by: 0 };
+        return 0;
     }
+    let Some(action) = take_action(signal, info) else { return 0 };
+    counting::show_original(signal, info, context);
     // Another handler may be calling this one.
-    let is_from_kernel = address_of(context) == frame.wrapping_add(8);
-    let moved = || signal_stack::move_frame(&context.signal_stack, frame, context.sp);
-    match is_from_kernel.then(moved).flatten() {
-        Some(moved_by) => {
-            let copy = address_of(context).wrapping_add(moved_by) as *mut Context;
-            // SAFETY: it is the copy that has just been made.
-            unsafe { (*copy).saved_state = context.saved_state.wrapping_add(moved_by) };
-            Next { handler: 0, moved_by }
-        }
-        None => Next { handler: prepare_handler(signal, info, context), moved_by: 0 },
+    if address_of(context) != frame.wrapping_add(8) {
+        return action.handler;
     }
+    let mask = handler_mask(signal, &action, context);
+    if frame::has_shadow_stack() {
+        system::change_mask(mask::SET, mask);
+        return action.handler;
+    }
+    let moved_by = signal_stack::move_frame(&context.signal_stack, frame, context.sp);
+    context.enter_handler(signal, action.handler, mask, moved_by.unwrap_or(0))
+}
+
+/// The signals that are blocked while the program's handler runs.
+fn handler_mask(signal: u64, action: &Action, context: &Context) -> u64 {
+    let itself = if action.flags & flag::NO_DEFER == 0 { bit(signal) } else { 0 };
+    let (derived, held) = (context.mask | action.mask | itself, held_back(signal));
+    // The kernel knows better where it can be asked: after `sigsuspend`, the context has the mask from before that.
+    let of_kernel = Visit::begin().filter(|_| held != u64::MAX).map(|_pool| system::blocked());
+    (of_kernel.unwrap_or(derived) & !held | derived & held) & !never_blocked()
 }
 
 /// Returns false if the signal is the program's.
@@ -303,30 +275,31 @@ fn handle_own(signal: u64, info: &Info, context: &mut Context) -> bool {
         return signal == SIGTRAP && info.code > 0 && counting::leave_trap(context);
     }
     match timers::find(info.value).filter(|_| info.code == FROM_TIMER) {
-        Some(timer) => sampling::take(timer, 1 + (info.address >> 32), context.before_handlers()),
+        Some(timer) => sampling::take(
+            timer,
+            1 + (info.address >> 32),
+            context.before_handlers(HANDLED.load(Relaxed)),
+        ),
         None => return info.code < 0 && info.value == EXEC_FAILED,
     }
     true
 }
 
-/// Returns the program's handler, if that is to run.
-fn prepare_handler(signal: u64, info: &mut Info, context: &mut Context) -> u64 {
+/// Returns the program's action if that has a handler, and otherwise carries it out.
+fn take_action(signal: u64, info: &Info) -> Option<Action> {
     let action = program_action(signal).get();
     match action.handler {
-        IGNORE if signal != SIGTRAP || info.code <= 0 => return 0,
+        IGNORE if signal != SIGTRAP || info.code <= 0 => return None,
         DEFAULT | IGNORE => {
             // It is blocked until this handler returns, and then ends the process.
             _ = exchange(signal, Some(&NO_ACTION));
             system::plain(number::TGKILL, [system::pid().into(), system::tid().into(), signal]);
-            return 0;
+            return None;
         }
         _ => {}
     }
-    if is_owned(signal) {
-        let itself = if action.flags & flag::NO_DEFER == 0 { bit(signal) } else { 0 };
-        system::change_mask(mask::SET, (context.mask | action.mask | itself) & !never_blocked());
-        (action.flags & flag::RESET != 0).then(|| program_action(signal).set(NO_ACTION));
+    if is_owned(signal) && action.flags & flag::RESET != 0 {
+        program_action(signal).set(NO_ACTION);
     }
-    counting::show_original(signal, info, context);
-    action.handler
+    Some(action)
 }

@@ -24,7 +24,7 @@ fn assert_alike(scratch: &Scratch, command: &str) -> String {
 #[test]
 fn no_call_is_cut_short_and_nothing_of_ours_is_in_the_way() {
     e2e(|scratch| {
-        scratch.run("gcc -O2 -g $W/unharmed/habits.c -o habits");
+        scratch.run("gcc -O2 -g -fexceptions $W/unharmed/habits.c -o habits");
         for (case, expected) in [
             ("calls", "0 short writes, 0 interruptions\n"),
             ("signals", "0 unasked\nsetgid 0\n-1 pending\n"),
@@ -35,6 +35,9 @@ fn no_call_is_cut_short_and_nothing_of_ours_is_in_the_way() {
             ("cramped", "touched 0\n"),
             ("coroutine", "disabled 1, touched 0\n"),
             ("late", "on a signal stack 0\nhandled 1, by its own 1\n"),
+            ("together", "SigBlk:\t0000000000000001\nhandled 2\n"),
+            ("cancelled", "50 cleanups\n"),
+            ("ignoring", "status 0\n"),
             ("trapping", "on a signal stack 0\n"),
             ("churn", "many timers 0\n"),
         ] {

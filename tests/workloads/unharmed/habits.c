@@ -216,6 +216,70 @@ static void late(void) {
     printf("handled %d, by its own %d\n", ticks, action.sa_handler == greedy);
 }
 
+static void *await_two(void *unused) {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    is_done = 1;
+    while (is_done != 2) usleep(1000);
+    pthread_sigmask(SIG_UNBLOCK, &all, NULL);
+    return unused;
+}
+
+static void print_mask(int unused) { print_status("SigBlk"); }
+
+/* As above, but three signals come at once. The kernel stacks their frames before any handler runs. */
+static void together(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, await_two, NULL);
+    do work(200);
+    while (!is_done);
+    sigaction(SIGHUP, &(struct sigaction){.sa_handler = print_mask, .sa_flags = SA_ONSTACK}, NULL);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = greedy, .sa_flags = SA_ONSTACK}, NULL);
+    signal(SIGUSR2, greedy);
+    pthread_kill(thread, SIGHUP), pthread_kill(thread, SIGUSR1), pthread_kill(thread, SIGUSR2);
+    is_done = 2;
+    pthread_join(thread, NULL);
+    printf("handled %d\n", ticks);
+}
+
+static atomic_int cleanups;
+static void clean_up(int *unused) { cleanups++; }
+
+static void *sleep_for_ever(void *unused) {
+    __attribute__((cleanup(clean_up))) int guard = 0;
+    for (is_done = 1;;) pause();
+    return unused;
+}
+
+/* A signal and a cancellation come together, which on one CPU they always do. */
+static void cancelled(void) {
+    cpu_set_t one = {0};
+    CPU_SET(sched_getcpu(), &one);
+    sched_setaffinity(0, sizeof one, &one);
+    sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+    work(200);
+    for (int round = 0; round < 50; round++) {
+        pthread_t thread;
+        is_done = 0;
+        pthread_create(&thread, NULL, sleep_for_ever, NULL);
+        do usleep(1000);
+        while (!is_done);
+        sigaction(SIGUSR1, &(struct sigaction){.sa_handler = tick, .sa_flags = round % 2 ? 0 : SA_ONSTACK}, NULL);
+        pthread_kill(thread, SIGUSR1);
+        pthread_cancel(thread);
+        pthread_join(thread, NULL);
+    }
+    printf("%d cleanups\n", cleanups);
+}
+
+/* What it ignores stays so in the programs that it starts. */
+static void ignoring(void) {
+    signal(SIGTRAP, SIG_IGN);
+    work(200);
+    printf("status %d\n", system("kill -TRAP $$"));
+}
+
 /* One handler asks for the signal stack, and that of its own traps does not. */
 static void trapping(void) {
     static char memory[1 << 16];
@@ -280,7 +344,7 @@ int main(int count, char **arguments) {
     struct { const char *name; void (*run)(void); } cases[] = {
         {"calls", calls}, {"signals", signals}, {"alone", alone}, {"seccomp", seccomp},
         {"programs", programs}, {"locked", locked}, {"cramped", cramped}, {"profiled", profiled}, {"mayflies", mayflies}, {"late", late}, {"churn", churn},
-        {"trapping", trapping}, {"shifts", shifts},
+        {"trapping", trapping}, {"shifts", shifts}, {"together", together}, {"cancelled", cancelled}, {"ignoring", ignoring},
 #ifdef __GLIBC__
         {"coroutine", coroutine},
 #endif

@@ -1,3 +1,3 @@
-module plugin
+module late
 
 go 1.25
