@@ -149,7 +149,10 @@ impl<'a> Header<'a> {
                 }
                 own::FEATURE => body.u64().and_then(|number| self.add_feature(number, body)),
                 own::BUILD_ID => self.add_build_id(record),
-                own::COMPRESSED => Some(compressed.extend(body.0)),
+                own::COMPRESSED => {
+                    compressed.extend(body.0);
+                    Some(())
+                }
                 own::COMPRESSED_WITH_LEN => {
                     body.u64().and_then(|len| body.bytes(len)).map(|it| compressed.extend(it))
                 }
