@@ -118,9 +118,9 @@ pub fn leave_trap(context: &mut Context) -> bool {
 }
 
 /// Before a handler of the program's runs.
-pub fn show_original(signal: u64, info: &mut Info, context: &mut Context) {
+pub fn show_original(info: &mut Info, context: &mut Context) {
     // SIGILL, SIGTRAP, SIGBUS, SIGFPE and SIGSEGV, if an instruction raised them.
-    let is_fault = matches!(signal, 4 | 5 | 7 | 8 | 11) && info.code > 0;
+    let is_fault = matches!(info.signal, 4 | 5 | 7 | 8 | 11) && info.code > 0;
     let Some(original) = original_of(context.ip) else { return };
     if is_fault && info.address == context.ip {
         info.address = original;
@@ -149,6 +149,11 @@ pub fn on_signal_return(sp: u64) {
 pub fn set_mask(call: &Call) -> Option<i64> {
     let [how, signals, ..] = call.arguments;
     if !is_on() || signals == 0 || how == mask::UNBLOCK {
+        return None;
+    }
+    // A signal that this call releases should find the thread in the program's code, which can be unwound.
+    let wanted = Visit::begin().and_then(|_pool| system::read_value::<u64>(signals));
+    if wanted.is_some_and(|it| it & bit(SIGTRAP) == 0) {
         return None;
     }
     // SAFETY: it is the program's own call.

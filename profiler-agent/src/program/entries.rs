@@ -4,7 +4,7 @@ use core::arch::global_asm;
 
 use profiler_agent::{Image, call, verdict};
 
-use super::{hooks, signals};
+use super::{frame, handlers, hooks, process, signals};
 
 /// The registers of a system call, as a stub's call has saved them.
 #[repr(C)]
@@ -103,11 +103,30 @@ global_asm!(
     "mov rcx, rsp",
     "push rdi", "push rsi", "push rdx",
     "call {on_signal}",
+    "mov rcx, rdx",
     "pop rdx", "pop rsi", "pop rdi",
+    "sub rcx, rsp",
+    "add rsp, rcx", "add rsi, rcx", "add rdx, rcx",
     "mov r11, rax", "xor eax, eax",
     "test r11, r11", "jz 2f",
     "jmp r11",
     "2:", "ret",
+
+    // Stands before a handler of the program's. It first has the handled signals wait, if it may make a system call.
+    // Until then it keeps the stack pointer, so that a signal which interrupts it can find the frame.
+    "entry agent_stand_in",
+    "lea rax, [rsp + 8]", "cmp rax, rdx", "jne agent_signal",
+    "mov qword ptr [rsp - 8], {unknown_mask}",
+    "cmp qword ptr [rip + {pool}], 0", "je agent_stand_in_shielded",
+    "mov eax, {sigprocmask}", "xor edi, edi", "lea rsi, [rip + {handled}]", "lea rdx, [rsp - 8]", "mov r10d, 8",
+    "syscall",
+    "entry agent_stand_in_shielded",
+    "lea rdi, [rsp + 8]", "mov rsi, [rsp - 8]",
+    "push rax",
+    "call {on_program_signal}",
+    "mov rsp, rdx", "add rdx, 8", "lea rsi, [rdx + {context_bytes}]", "mov edi, [rsi]",
+    "mov r11, rax", "xor eax, eax",
+    "jmp r11",
 
     // Unwinders know a signal's frame by these very bytes.
     "nop",
@@ -119,7 +138,13 @@ global_asm!(
     start = const core::mem::offset_of!(Image, start),
     stub_bytes = const profiler_agent::STUB_BYTES,
     plain = const verdict::PLAIN,
+    unknown_mask = const handlers::UNKNOWN_MASK.cast_signed(),
+    sigprocmask = const call::SIGPROCMASK,
+    context_bytes = const frame::CONTEXT_BYTES,
     hooked = sym HOOKED,
+    pool = sym process::POOL,
+    handled = sym signals::HANDLED,
+    on_program_signal = sym handlers::on_program_signal,
     on_start = sym hooks::on_start,
     before_call = sym hooks::before_call,
     in_child = sym hooks::in_child,

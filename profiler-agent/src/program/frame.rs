@@ -13,7 +13,8 @@ use super::{
 /// The start of `siginfo_t`.
 #[repr(C)]
 pub struct Info {
-    _signal: [i32; 2],
+    pub signal: i32,
+    _error: i32,
     pub code: i32,
     /// The address of a fault, or a timer's ID and then the expiries that it has missed.
     pub address: u64,
@@ -38,7 +39,15 @@ pub struct Context {
     pub mask: u64,
 }
 
-const CONTEXT_BYTES: u64 = size_of::<Context>() as u64;
+pub const CONTEXT_BYTES: u64 = size_of::<Context>() as u64;
+
+/// Where a handler begins, and its stack pointer there.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub handler: u64,
+    pub frame: u64,
+}
 
 impl Context {
     /// A timer of the program's own runs out at the same tick as ours, and the kernel then enters its handler first.
@@ -59,26 +68,46 @@ impl Context {
         context
     }
 
-    /// Enters a handler as the kernel does, with this frame or a copy that lies `moved_by` further on.
-    ///
+    pub fn frame(&self) -> u64 {
+        address_of(self).wrapping_sub(8)
+    }
+
+    pub fn info<'a>(&self) -> &'a mut Info {
+        // SAFETY: the kernel has put it after the context, and only one reference is made for each signal.
+        unsafe { &mut *(address_of(self).wrapping_add(CONTEXT_BYTES) as *mut Info) }
+    }
+
+    /// Mends the copy of the frame that lies so much further on, and returns where that is.
+    pub fn adopt_copy(&self, distance: u64) -> u64 {
+        let copy = address_of(self).wrapping_add(distance) as *mut Self;
+        // Old kernels save no state for a thread that has never used it.
+        if self.saved_state != 0 {
+            // SAFETY: the caller has made the copy.
+            unsafe { (*copy).saved_state = self.saved_state.wrapping_add(distance) };
+        }
+        self.frame().wrapping_add(distance)
+    }
+
+    /// Sets the registers with which the kernel enters a handler.
+    pub fn go_to(&mut self, Entry { handler, frame }: Entry) {
+        let (context, info) = (frame.wrapping_add(8), frame.wrapping_add(8 + CONTEXT_BYTES));
+        // SAFETY: it is in a signal's frame.
+        let signal = unsafe { (*(info as *const Info)).signal };
+        let [.., rdi, rsi, _, _, rdx, rax, _] = &mut self.general;
+        (*rdi, *rsi, *rdx, *rax) = (signal as u64, info, context, 0);
+        (self.sp, self.ip) = (frame, handler);
+    }
+
     /// One `rt_sigreturn` sets the mask and all registers at once. So a signal that has waited meanwhile finds the
     /// thread at the handler's first instruction, and `pthread_cancel` can unwind from there.
     #[inline(never)]
-    pub fn enter_handler(&self, signal: u64, handler: u64, mask: u64, moved_by: u64) -> ! {
+    pub fn enter(&self, to: Entry, mask: u64) -> ! {
         /// The kernel ignores such a stack, and keeps the thread's.
         const INVALID_STACK: Stack = [0, 0x7f, 0];
-        let copy = address_of(self).wrapping_add(moved_by);
-        // Old kernels save no state for a thread that has never used it.
-        if moved_by != 0 && self.saved_state != 0 {
-            // SAFETY: it is the copy that the caller has made.
-            unsafe { (*(copy as *mut Self)).saved_state = self.saved_state.wrapping_add(moved_by) };
-        }
         // With no saved state, the floating-point registers get their initial values.
         let mut entry: Self = bytemuck::Zeroable::zeroed();
         (entry.signal_stack, entry.general, entry.mask) = (INVALID_STACK, self.general, mask);
-        (entry.sp, entry.ip) = (copy.wrapping_sub(8), handler);
-        let [.., rdi, rsi, _, _, rdx, rax, _] = &mut entry.general;
-        (*rdi, *rsi, *rdx, *rax) = (signal, copy.wrapping_add(CONTEXT_BYTES), copy, 0);
+        entry.go_to(to);
         // SAFETY: the first only reads a register. Nothing of the agent's on this stack is needed after the second.
         unsafe {
             asm!("mov {:e}, cs", out(reg) entry.segments, options(nomem, nostack));

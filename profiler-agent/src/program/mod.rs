@@ -5,6 +5,7 @@ mod counting;
 mod entries;
 mod exec;
 mod frame;
+mod handlers;
 mod hooks;
 mod interpreter;
 mod letter;

@@ -13,7 +13,7 @@ use profiler_agent::{
 use super::system::{self, number};
 
 /// Null once the agent has left.
-static POOL: AtomicPtr<Pool> = AtomicPtr::new(core::ptr::null_mut());
+pub static POOL: AtomicPtr<Pool> = AtomicPtr::new(core::ptr::null_mut());
 static VISITS: AtomicU32 = AtomicU32::new(0);
 /// A child that shares this memory, or whose `fork` had no hook, finds another's here.
 pub static PID: AtomicU32 = AtomicU32::new(0);

@@ -92,25 +92,25 @@ pub fn withdraw() {
 }
 
 /// If the kernel has put a signal's `frame` on our stack: copies it to where it would have been, and returns how far
-/// that is. `sp` is the interrupted stack pointer.
+/// that is. The interrupted stack pointer was `former_sp`, and is `sp` if the frame above has been moved too.
 ///
 /// A collector scans a thread's stack from its handler's frame up. But Go takes over a signal stack that it finds, and
 /// its handler must not run on a goroutine's. So only a frame that belongs on the thread's own stack is moved.
-pub fn move_frame(&[start, _, size]: &Stack, frame: u64, sp: u64) -> Option<u64> {
+pub fn move_frame(&[start, _, size]: &Stack, frame: u64, [former_sp, sp]: [u64; 2]) -> Option<u64> {
     let is_on_it = |address: u64| address.wrapping_sub(start) < BYTES;
     if size != BYTES || !is_on_it(frame) || is_on_it(sp) {
         return None;
     }
-    let end = start + BYTES;
     // SAFETY: `provide` has written it.
-    if unsafe { (end as *const u64).read() }.abs_diff(sp) > MAX_OWN_STACK {
+    if unsafe { ((start + BYTES) as *const u64).read() }.abs_diff(sp) > MAX_OWN_STACK {
         return None;
     }
+    let end = if is_on_it(former_sp) { former_sp.wrapping_sub(RED_ZONE) } else { start + BYTES };
     // The processor's saved state needs this alignment.
     let distance = sp.wrapping_sub(RED_ZONE).wrapping_sub(end) & !63;
     let (from, to) = (frame as *const u8, frame.wrapping_add(distance) as *mut u8);
     // SAFETY: the kernel would have written the same bytes there.
-    unsafe { core::ptr::copy_nonoverlapping(from, to, (end - frame) as usize) };
+    unsafe { core::ptr::copy_nonoverlapping(from, to, end.wrapping_sub(frame) as usize) };
     Some(distance)
 }
 

@@ -1,8 +1,8 @@
 //! The signals that come to the agent first, and the actions that the program believes them to have.
 //!
 //! The agent *owns* its timers' signal and, in a process that is counted, `SIGTRAP`: its handler stays whatever the
-//! program sets. In such a process it also stands before each of the program's own handlers. Elsewhere it stands only
-//! before those that could find themselves on [its stack](signal_stack).
+//! program sets. In such a process it also [stands before](handlers) each of the program's own handlers. Elsewhere it
+//! does so only once one of them could find itself on [its stack](signal_stack).
 
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
@@ -12,7 +12,8 @@ use profiler_agent::{EXEC_FAILED, SIGNAL, pool::Shared};
 use super::{
     counting,
     entries::{Call, label},
-    frame::{self, Context, Info},
+    frame::{Context, Entry, Info},
+    handlers,
     process::{self, Visit},
     sampling, signal_stack,
     system::{self, SIGTRAP, address_of, bit, mask, number},
@@ -21,8 +22,6 @@ use super::{
 
 const DEFAULT: u64 = 0;
 const IGNORE: u64 = 1;
-/// The signal of glibc's `pthread_cancel`.
-const CANCEL: u64 = 32;
 
 mod flag {
     pub const INFO: u64 = 4;
@@ -54,17 +53,21 @@ const NO_ACTION: Action = Action { handler: DEFAULT, flags: 0, restorer: 0, mask
 static HAS_TAKEN_OVER: AtomicBool = AtomicBool::new(false);
 /// The signals for which the program has a handler. They wait while the agent's runs. The others must not: a signal
 /// that is blocked is never dropped as ignored, and so would wake another thread from its system call.
-static HANDLED: AtomicU64 = AtomicU64::new(0);
-/// The signals whose handlers the agent stands before, though the process is not counted.
-static INTERCEPTED: AtomicU64 = AtomicU64::new(0);
+pub static HANDLED: AtomicU64 = AtomicU64::new(0);
+/// Whether the agent stands before the program's handlers, though the process is not counted.
+static INTERCEPTS: AtomicBool = AtomicBool::new(false);
 static ACTIONS: [Shared<Action>; 64] = [const { Shared::new(NO_ACTION) }; 64];
 
 fn program_action(signal: u64) -> &'static Shared<Action> {
     &ACTIONS[signal as usize % ACTIONS.len()]
 }
 
-fn handler() -> u64 {
-    label!("agent_signal")
+pub fn handler_of(signal: u64) -> u64 {
+    program_action(signal).get().handler
+}
+
+fn is_agents(handler: u64) -> bool {
+    handler == label!("agent_signal") || handler == label!("agent_stand_in")
 }
 
 /// Returns the action before.
@@ -85,7 +88,7 @@ fn own_action(signal: u64) -> Action {
         signal == SIGTRAP && of_program.handler > IGNORE && of_program.flags & flag::ON_STACK == 0;
     let on_stack = if signal_stack::is_usable() && !is_refused { flag::ON_STACK } else { 0 };
     Action {
-        handler: handler(),
+        handler: label!("agent_signal"),
         flags: flag::INFO | flag::RESTORER | on_stack | flag::RESTART,
         restorer: label!("agent_signal_return"),
         mask: HANDLED.load(Relaxed),
@@ -150,6 +153,32 @@ pub fn renew_own_action() {
     owned().for_each(|it| _ = exchange(it, Some(&own_action(it))));
 }
 
+fn stand_in_for(action: Action) -> Action {
+    match action.handler {
+        DEFAULT | IGNORE => action,
+        _ => Action {
+            handler: label!("agent_stand_in"),
+            flags: action.flags | flag::INFO,
+            mask: action.mask & !never_blocked(),
+            ..action
+        },
+    }
+}
+
+/// The frame of any signal may follow another's onto the agent's stack.
+fn intercept_all() {
+    if INTERCEPTS.swap(true, Relaxed) {
+        return;
+    }
+    for signal in (1..=64).filter(|it| HANDLED.load(Relaxed) & bit(*it) != 0) {
+        let action = exchange(signal, None).unwrap_or(NO_ACTION);
+        if action.handler > IGNORE && !is_agents(action.handler) {
+            program_action(signal).set(action);
+            _ = exchange(signal, Some(&stand_in_for(action)));
+        }
+    }
+}
+
 /// Makes an `rt_sigaction` that concerns the agent, and returns its result.
 #[inline(never)]
 pub fn set_action(call: &Call) -> Option<i64> {
@@ -158,8 +187,7 @@ pub fn set_action(call: &Call) -> Option<i64> {
     if size != 8 || !(1..=64).contains(&signal) {
         return None;
     }
-    let is_intercepted = INTERCEPTED.load(Relaxed) & bit(signal) != 0;
-    let is_kept = is_owned(signal) || counting::is_on() || is_intercepted;
+    let is_kept = is_owned(signal) || counting::is_on() || INTERCEPTS.load(Relaxed);
     if !is_kept && new == 0 {
         return None;
     }
@@ -183,27 +211,18 @@ pub fn set_action(call: &Call) -> Option<i64> {
         note_action(signal, &wanted);
     }
     if may_need_interception && wanted.is_some_and(|it| it.uses_stack()) {
-        INTERCEPTED.fetch_or(bit(signal), Relaxed);
+        intercept_all();
     } else if !is_kept {
         return None;
     }
     let (kept, remembered) = (program_action(signal), program_action(signal).get());
-    let action = |it: Action| match it.handler {
-        _ if is_owned(signal) => own_action(signal),
-        DEFAULT | IGNORE => it,
-        _ => Action {
-            handler: handler(),
-            flags: it.flags | flag::INFO,
-            mask: it.mask & !never_blocked() | held_back(signal),
-            ..it
-        },
-    };
+    let action = |it: Action| if is_owned(signal) { own_action(signal) } else { stand_in_for(it) };
     // A signal that is on its way to the former handler must still find that.
     if let Some(wanted) = wanted.filter(|it| is_owned(signal) || it.handler > IGNORE) {
-        (wanted.handler != handler()).then(|| kept.set(wanted));
+        (!is_agents(wanted.handler)).then(|| kept.set(wanted));
     }
     let before = match exchange(signal, wanted.map(action).as_ref()) {
-        Ok(before) if before.handler == handler() => remembered,
+        Ok(before) if is_agents(before.handler) => remembered,
         Ok(before) => before,
         Err(error) => return Some(error),
     };
@@ -218,54 +237,27 @@ pub fn set_action(call: &Call) -> Option<i64> {
 }
 
 /// A trap kills a thread that has its signal blocked.
-fn never_blocked() -> u64 {
+pub fn never_blocked() -> u64 {
     if counting::is_on() { bit(SIGTRAP) } else { 0 }
 }
 
-/// The signals that wait from when the kernel delivers `signal` until the program's handler begins.
-fn held_back(signal: u64) -> u64 {
-    if is_owned(signal) || INTERCEPTED.load(Relaxed) & bit(signal) != 0 {
-        // Their frames would follow this one onto the agent's stack.
-        u64::MAX
-    } else {
-        // It unwinds the stack, which it cannot do from the agent's code.
-        bit(CANCEL)
-    }
-}
-
-/// Returns a handler of the program's that is to be jumped to, or 0. `frame` is the stack pointer at the entry.
+/// For the signals that the agent owns, and for a handler of the program's that calls what it has replaced.
+/// `frame` is the stack pointer at the entry. The handler that is returned is 0 if none is to be jumped to.
 pub extern "C" fn on_signal(
     signal: i32,
     info: &mut Info,
     context: &mut Context,
     frame: u64,
-) -> u64 {
+) -> Entry {
     let signal = u64::from(signal as u32);
-    if handle_own(signal, info, context) {
-        return 0;
-    }
-    let Some(action) = take_action(signal, info) else { return 0 };
-    counting::show_original(signal, info, context);
-    // Another handler may be calling this one.
-    if address_of(context) != frame.wrapping_add(8) {
-        return action.handler;
-    }
-    let mask = handler_mask(signal, &action, context);
-    if frame::has_shadow_stack() {
-        system::change_mask(mask::SET, mask);
-        return action.handler;
-    }
-    let moved_by = signal_stack::move_frame(&context.signal_stack, frame, context.sp);
-    context.enter_handler(signal, action.handler, mask, moved_by.unwrap_or(0))
-}
-
-/// The signals that are blocked while the program's handler runs.
-fn handler_mask(signal: u64, action: &Action, context: &Context) -> u64 {
+    let action = if handle_own(signal, info, context) { None } else { take_action(signal, info) };
+    let Some(action) = action.filter(|_| context.frame() == frame) else {
+        return Entry { handler: action.map_or(0, |it| it.handler), frame };
+    };
+    let entry = handlers::entry_of(action.handler, info, context, context.sp);
     let itself = if action.flags & flag::NO_DEFER == 0 { bit(signal) } else { 0 };
-    let (derived, held) = (context.mask | action.mask | itself, held_back(signal));
-    // The kernel knows better where it can be asked: after `sigsuspend`, the context has the mask from before that.
-    let of_kernel = Visit::begin().filter(|_| held != u64::MAX).map(|_pool| system::blocked());
-    (of_kernel.unwrap_or(derived) & !held | derived & held) & !never_blocked()
+    handlers::enter(context, entry, context.mask | action.mask | itself);
+    entry
 }
 
 /// Returns false if the signal is the program's.

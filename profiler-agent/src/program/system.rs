@@ -151,10 +151,6 @@ pub fn change_mask(how: u64, signals: u64) -> u64 {
     before
 }
 
-pub fn blocked() -> u64 {
-    change_mask(mask::UNBLOCK, 0)
-}
-
 /// A signal's bit in a mask.
 pub fn bit(signal: u64) -> u64 {
     1 << (signal.wrapping_sub(1) % 64)

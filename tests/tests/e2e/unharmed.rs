@@ -37,6 +37,7 @@ fn no_call_is_cut_short_and_nothing_of_ours_is_in_the_way() {
             ("late", "on a signal stack 0\nhandled 1, by its own 1\n"),
             ("together", "SigBlk:\t0000000000000001\nhandled 2\n"),
             ("cancelled", "50 cleanups\n"),
+            ("suspended", "SigBlk:\t0000000000000a02\n1 cleanups\n"),
             ("ignoring", "status 0\n"),
             ("trapping", "on a signal stack 0\n"),
             ("churn", "many timers 0\n"),

@@ -273,6 +273,34 @@ static void cancelled(void) {
     printf("%d cleanups\n", cleanups);
 }
 
+static void leave_thread(int unused) { print_status("SigBlk"), pthread_exit(NULL); }
+
+static void *suspend_for_two(void *unused) {
+    __attribute__((cleanup(clean_up))) int guard = 0;
+    sigset_t signals;
+    sigfillset(&signals);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    is_done = 1;
+    while (is_done != 2) usleep(1000);
+    sigemptyset(&signals), sigaddset(&signals, SIGINT);
+    sigsuspend(&signals);
+    return unused;
+}
+
+/* Two signals end a wait that has its own mask. The inner handler unwinds through both frames. */
+static void suspended(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, suspend_for_two, NULL);
+    do work(200);
+    while (!is_done);
+    signal(SIGUSR2, leave_thread);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = tick, .sa_flags = SA_ONSTACK}, NULL);
+    pthread_kill(thread, SIGUSR1), pthread_kill(thread, SIGUSR2);
+    is_done = 2;
+    pthread_join(thread, NULL);
+    printf("%d cleanups\n", cleanups);
+}
+
 /* What it ignores stays so in the programs that it starts. */
 static void ignoring(void) {
     signal(SIGTRAP, SIG_IGN);
@@ -345,6 +373,7 @@ int main(int count, char **arguments) {
         {"calls", calls}, {"signals", signals}, {"alone", alone}, {"seccomp", seccomp},
         {"programs", programs}, {"locked", locked}, {"cramped", cramped}, {"profiled", profiled}, {"mayflies", mayflies}, {"late", late}, {"churn", churn},
         {"trapping", trapping}, {"shifts", shifts}, {"together", together}, {"cancelled", cancelled}, {"ignoring", ignoring},
+        {"suspended", suspended},
 #ifdef __GLIBC__
         {"coroutine", coroutine},
 #endif
