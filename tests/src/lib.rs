@@ -8,6 +8,7 @@ mod isolation;
 pub mod managed;
 pub mod page;
 mod process;
+pub mod recorded;
 pub mod recording;
 mod stacks;
 mod workspace;

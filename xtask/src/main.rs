@@ -83,6 +83,11 @@ enum Task {
         #[arg(long, default_value_t = Cpu::HOST)]
         cpu: Cpu,
     },
+    /// Record the language runtimes anew, for the tests that replay them
+    RecordRuntimes {
+        /// Record only those whose folders' names begin so, such as `java` or `ruby-3.4`
+        names: Vec<String>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -99,6 +104,7 @@ fn main() -> ExitCode {
         Task::Fuzz { targets, minutes } => fuzz::run(targets, minutes),
         Task::Dist { cpu } => dist::build(cpu),
         Task::RecordFixtures { cpu } => tasks::record_fixtures(cpu),
+        Task::RecordRuntimes { names } => tasks::record_runtimes(&names),
     };
     result
         .inspect_err(|error| eprintln!("xtask: {error:#}"))

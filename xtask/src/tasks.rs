@@ -200,3 +200,12 @@ pub fn record_fixtures(cpu: Cpu) -> Result<()> {
     }
     shell::run(recorder.arg(target_dir().join("debug/record-fixtures")).arg(cpu.to_string()))
 }
+
+pub fn record_runtimes(names: &[String]) -> Result<()> {
+    build()?;
+    install_test_tools(true)?;
+    let tools = format!("{}={}", tools::VARIABLE, tools::folder()?.display());
+    shell::run(
+        as_root("env").arg(tools).arg(target_dir().join("debug/record-runtimes")).args(names),
+    )
+}

@@ -34,7 +34,6 @@ impl KernelFrames {
     }
 
     /// With symbols that never change.
-    #[cfg(test)]
     pub fn of(kallsyms: &str) -> Self {
         Self {
             symbols: KernelSymbols::parse(kallsyms.as_bytes(), ""),

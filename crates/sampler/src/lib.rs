@@ -13,6 +13,7 @@ mod requests;
 mod run;
 mod schedule;
 mod stacks;
+mod stepper;
 #[cfg(test)]
 mod tests;
 mod walk;
@@ -35,6 +36,8 @@ use profiler_settings::{Rules, Variables};
 use profiler_sys::{launch::Gate, proc::Snapshot, threads::spawn_essential};
 use rustc_hash::FxHashSet;
 use rustix::event::{EventfdFlags, eventfd};
+
+pub use self::stepper::Stepper;
 
 /// Sees each user stack after it is unwound. Tests use it to record their own workloads.
 pub type Tap = Box<dyn FnMut(&RawSample, &AddressSpace) + Send>;

@@ -1,6 +1,6 @@
 //! The pipeline without a kernel: events and a clock go in, and samples come out.
 
-use std::{path::Path, sync::Arc};
+use std::path::Path;
 
 use bytemuck::Zeroable;
 use profiler_capture::{
@@ -9,22 +9,17 @@ use profiler_capture::{
 };
 use profiler_common::UserRegisters;
 use profiler_cpu::StepError;
-use profiler_health::Health;
 use profiler_profile::{FrameKind, Function, key};
-use profiler_runtimes::{Context, Detection, Instance, Now, Runtime, StackFrame, Urgency};
+use profiler_runtimes::{Context, Detection, Instance, Runtime, StackFrame};
 use profiler_sample::{Frame, NamedFunction, Sample};
 use profiler_settings::Rules;
 use profiler_sys::{
     SECOND,
     proc::{FileId, Region},
-    workers::Workers,
 };
 use profiler_unwind::{Cursor, Step};
 
-use crate::{
-    kernel_frames::KernelFrames,
-    pipeline::{Pipeline, Setup},
-};
+use crate::Stepper;
 
 /// Above any real one.
 const PID: u32 = 1 << 23;
@@ -69,30 +64,11 @@ impl Instance for Toy {
     }
 }
 
-struct Bench {
-    pipeline: Pipeline,
-    workers: Workers,
-    health: Arc<Health>,
+fn with_toy(rules: Rules) -> Stepper {
+    Stepper::new(rules, |_| vec![Box::new(Toy)])
 }
 
-impl Bench {
-    fn new(rules: Rules) -> Self {
-        let (workers, health) = (Workers::manual(), Arc::<Health>::default());
-        let kernel = KernelFrames::of("ffffffff81000000 T _stext\nffffffff81000100 T _etext\n");
-        let setup = Setup {
-            workers: workers.clone(),
-            runtimes: vec![Box::new(Toy)],
-            kernel,
-            rules,
-            frequency: 100,
-            policy: crate::policy::Policy::DAEMON,
-            launcher: None,
-            now: Now::default(),
-            health: health.clone(),
-        };
-        Self { pipeline: Pipeline::new(setup), workers, health }
-    }
-
+impl Stepper {
     fn event(&mut self, time: u64, change: Change) {
         self.pipeline.inbox.events.push(ProcessEvent { time, change });
     }
@@ -128,22 +104,6 @@ impl Bench {
         raw.stack.push(STACK, bytemuck::cast_slice(&[0, CODE + 0x110, 0, CODE + 0x10]));
         self.pipeline.inbox.samples.push(raw);
     }
-
-    /// What is finished by `time`, if the workers do nothing.
-    fn advance(&mut self, time: u64) -> Vec<Sample> {
-        self.pipeline.advance(Now { monotonic: time, to_wall: 1000 });
-        self.pipeline.poll(Urgency::Routine);
-        self.pipeline.sweep();
-        self.pipeline.take_finished(time, false).collect()
-    }
-
-    fn advance_with_workers(&mut self, time: u64) -> Vec<Sample> {
-        let mut samples = self.advance(time);
-        while self.workers.run_queued() > 0 {
-            samples.extend(self.advance(time));
-        }
-        samples
-    }
 }
 
 fn describe(sample: &Sample) -> String {
@@ -163,10 +123,10 @@ fn describe(sample: &Sample) -> String {
 
 #[test]
 fn a_runtime_steps_over_its_own_frames_and_makes_several_of_one() {
-    let mut bench = Bench::new(Rules::default());
-    bench.map(1, "//anon", 0);
-    bench.sample(2, 0);
-    let samples = bench.advance_with_workers(3);
+    let mut stepper = with_toy(Rules::default());
+    stepper.map(1, "//anon", 0);
+    stepper.sample(2, 0);
+    let samples = stepper.advance_with_workers(3);
     assert_eq!(Vec::from_iter(samples.iter().map(describe)), ["root;f1;small;f2;small"]);
     assert_eq!(
         (samples[0].time, samples[0].weight, samples[0].task.labels.get(key::PROCESS)),
@@ -176,38 +136,38 @@ fn a_runtime_steps_over_its_own_frames_and_makes_several_of_one() {
 
 #[test]
 fn a_sample_sees_the_mappings_of_its_own_time_in_whatever_order_they_came() {
-    let mut bench = Bench::new(Rules::default());
+    let mut stepper = with_toy(Rules::default());
     for time in [50, 30, 10] {
-        bench.sample(time, 0);
+        stepper.sample(time, 0);
     }
-    bench.event(40, Change::Exec { pid: PID, name: [0; 16] });
-    bench.map(20, "//anon", 0);
-    let mut samples = bench.advance_with_workers(45);
+    stepper.event(40, Change::Exec { pid: PID, name: [0; 16] });
+    stepper.map(20, "//anon", 0);
+    let mut samples = stepper.advance_with_workers(45);
     assert_eq!(samples.len(), 2, "the third is later than the drain");
-    samples.extend(bench.advance_with_workers(60));
+    samples.extend(stepper.advance_with_workers(60));
     let is_whole = |sample: &Sample| describe(sample).starts_with("root;");
     assert_eq!(Vec::from_iter(samples.iter().map(is_whole)), [false, true, false]);
 }
 
 #[test]
 fn a_sample_waits_for_a_slow_binary_and_is_then_cut_and_counted() {
-    let mut bench = Bench::new(Rules::default());
-    bench.map(1, "/on/a/hung/mount", 7);
-    bench.sample(2, 0);
-    assert!(bench.advance(3).is_empty() && bench.advance(9 * SECOND).is_empty());
-    assert_eq!([2, 3].map(|asked| bench.pipeline.count_unfinished(asked)), [0, 1]);
-    let stacks = Vec::from_iter(bench.advance(11 * SECOND).iter().map(describe));
+    let mut stepper = with_toy(Rules::default());
+    stepper.map(1, "/on/a/hung/mount", 7);
+    stepper.sample(2, 0);
+    assert!(stepper.advance(3).is_empty() && stepper.advance(9 * SECOND).is_empty());
+    assert_eq!([2, 3].map(|asked| stepper.pipeline.count_unfinished(asked)), [0, 1]);
+    let stacks = Vec::from_iter(stepper.advance(11 * SECOND).iter().map(describe));
     assert_eq!(stacks, ["[truncated: binary unreadable];/on/a/hung/mount"]);
-    assert_eq!(bench.health.truncated.iter().map(|it| it.get()).sum::<u64>(), 1);
+    assert_eq!(stepper.health.truncated.iter().map(|it| it.get()).sum::<u64>(), 1);
 }
 
 #[test]
 fn an_excluded_sample_is_dropped_and_counted() {
     let exclude = serde_json::from_str(r#"{"users": [5]}"#).unwrap();
-    let mut bench = Bench::new(Rules { exclude, ..Rules::default() });
-    bench.map(1, "//anon", 0);
-    bench.sample(2, 5);
-    bench.sample(3, 6);
-    let users = Vec::from_iter(bench.advance_with_workers(4).iter().map(|it| it.task.uid));
-    assert_eq!((users, bench.health.excluded.get()), (vec![6], 1));
+    let mut stepper = with_toy(Rules { exclude, ..Rules::default() });
+    stepper.map(1, "//anon", 0);
+    stepper.sample(2, 5);
+    stepper.sample(3, 6);
+    let users = Vec::from_iter(stepper.advance_with_workers(4).iter().map(|it| it.task.uid));
+    assert_eq!((users, stepper.health.excluded.get()), (vec![6], 1));
 }

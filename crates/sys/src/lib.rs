@@ -12,6 +12,7 @@ pub mod proc;
 mod shared_bytes;
 pub mod shared_memory;
 pub mod signals;
+pub mod stand_in;
 pub mod thread_files;
 pub mod threads;
 pub mod trace;
@@ -43,7 +44,7 @@ fn nanos(clock: ClockId) -> i64 {
 
 /// The clock of samples and process events. It stands still during suspend.
 pub fn monotonic_nanos() -> u64 {
-    nanos(ClockId::Monotonic) as u64
+    stand_in::current().map_or_else(|| nanos(ClockId::Monotonic) as u64, |it| it.now())
 }
 
 /// The CPU time of the calling thread.
@@ -67,7 +68,7 @@ pub fn wall_nanos() -> i64 {
 
 /// Added to the monotonic clock, this gives the wall clock.
 pub fn monotonic_to_wall() -> i64 {
-    wall_nanos() - monotonic_nanos() as i64
+    wall_nanos() - nanos(ClockId::Monotonic)
 }
 
 /// In a container, only the variable can tell the machine's.
@@ -80,6 +81,9 @@ pub fn host_name() -> String {
 /// that is mapped there.
 pub fn read_process_memory(tid: u32, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
     use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+    if let Some(stand_in) = stand_in::current() {
+        return stand_in.read(address, buffer);
+    }
     let remote = [RemoteIoVec { base: address as usize, len: buffer.len() }];
     Ok(process_vm_readv(
         nix::unistd::Pid::from_raw(tid.cast_signed()),

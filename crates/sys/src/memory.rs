@@ -12,6 +12,8 @@ use nix::{
     unistd::Pid,
 };
 
+use crate::stand_in;
+
 /// The memory of one run of one program. It never becomes that of a later `exec` or owner of the PID.
 pub struct ProcessMemory {
     pid: u32,
@@ -33,11 +35,20 @@ impl ProcessMemory {
     /// Returns how many bytes could be read. That is 0 once the program has ended, and an unmapped
     /// address is an error.
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read_at(buffer, address)
+        match stand_in::current() {
+            Some(stand_in) => stand_in.read(address, buffer),
+            None => self.file.read_at(buffer, address),
+        }
     }
 
     /// Whether each address still holds its word. It takes one system call, which goes by the PID.
     pub fn holds(&self, expected: &[(u64, u64)]) -> bool {
+        if let Some(stand_in) = stand_in::current() {
+            return expected.iter().all(|(address, word)| {
+                let mut found = [0; 8];
+                stand_in.read(*address, &mut found).is_ok() && found == word.to_ne_bytes()
+            });
+        }
         let word = |(address, _): &(u64, u64)| RemoteIoVec { base: *address as usize, len: 8 };
         let remote: Vec<RemoteIoVec> = expected.iter().map(word).collect();
         let mut found = vec![0_u64; expected.len()];

@@ -17,32 +17,50 @@ pub struct Asleep {
     pub interpreter: Option<(Binding, Arc<WalkProgram>)>,
 }
 
-/// Adds the stack and the interpreter's frames of each thread that is still where it was. Also returns the records for
-/// runtimes. This can block like a file that is mapped there.
-pub fn read(threads: Vec<Asleep>) -> (Vec<RawSample>, Vec<Vec<u8>>) {
-    let (mut reader, mut buffer, mut records) =
-        (interpreter::Reader::default(), Vec::new(), Vec::new());
-    let read = |Asleep { sample: bare, interpreter }: Asleep| {
-        let (header, mut sample) = (bare.header, bare.clone());
-        let (ends, hint) = (
-            [header.thread_pointer(), header.stack_end],
-            StackHint { head: 2 * SMALL_STACK, ..StackHint::default() },
-        );
-        stack::copy(&mut sample, ends, &hint, &mut buffer);
+#[derive(Default)]
+pub struct Reader {
+    interpreter: interpreter::Reader,
+    buffer: Vec<u8>,
+}
+
+impl Reader {
+    /// Adds the thread's stack and its interpreter's frames to a sample, and the records for runtimes to `records`.
+    /// `ends` are the thread pointer and the end of the first thread's stack. This can block like a file that is mapped
+    /// there.
+    pub fn read(
+        &mut self,
+        sample: &mut RawSample,
+        ends: [u64; 2],
+        interpreter: Option<&(Binding, Arc<WalkProgram>)>,
+        records: &mut Vec<Vec<u8>>,
+    ) {
+        let hint = StackHint { head: 2 * SMALL_STACK, ..StackHint::default() };
+        stack::copy(sample, ends, &hint, &mut self.buffer);
         if let Some((binding, walk_program)) = interpreter {
-            let addresses = binding.addresses.map(|it| it.wrapping_add(header.code_start));
+            let addresses = binding.addresses.map(|it| it.wrapping_add(sample.header.code_start));
+            let binding = Binding { addresses, ..*binding };
             let mut send = |record: Vec<u8>| {
                 records.push(record);
                 true
             };
-            reader.attach_frames(
-                &mut sample,
+            self.interpreter.attach_frames(
+                sample,
                 (ends, &mut 0),
-                &Binding { addresses, ..binding },
-                &walk_program,
+                &binding,
+                walk_program,
                 &mut send,
             );
         }
+    }
+}
+
+/// Reads each thread that is still where it was. Also returns the records for runtimes.
+pub fn read(threads: Vec<Asleep>) -> (Vec<RawSample>, Vec<Vec<u8>>) {
+    let (mut reader, mut records) = (Reader::default(), Vec::new());
+    let read = |Asleep { sample: bare, interpreter }: Asleep| {
+        let (header, mut sample) = (bare.header, bare.clone());
+        let ends = [header.thread_pointer(), header.stack_end];
+        reader.read(&mut sample, ends, interpreter.as_ref(), &mut records);
         let place =
             ThreadFiles::new(header.pid, header.tid, false).blocked().map(|it| (it.sp, it.ip));
         if place == Some((header.registers.sp, header.registers.ip)) { sample } else { bare }

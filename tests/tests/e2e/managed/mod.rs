@@ -75,22 +75,10 @@ fn line_of(source: &str, note: &str) -> String {
     format!("{}:{}", source.rsplit('/').next().unwrap(), index + 1)
 }
 
-/// The program runs `plugin0`, `plugin3` and `plugin6` only from `call0`, and so on, and frees each before it makes the
-/// next. With fewer names, one could be back in its place between two readings, which nothing shows.
 #[track_caller]
 fn assert_no_plugin_is_misnamed(runs: impl IntoIterator<Item = Stacks>) {
     let stacks = Stacks(runs.into_iter().flat_map(|run| run.0).collect());
-    let number = |name: &str, stem: &str| {
-        name.to_lowercase().split_once(stem).and_then(|(_, rest)| rest.chars().next()?.to_digit(10))
-    };
-    let pairs = |frames: &[String]| -> Vec<bool> {
-        let pair =
-            |pair: &[String]| Some(number(&pair[0], "call")? == number(&pair[1], "plugin")? % 3);
-        frames.windows(2).filter_map(pair).collect()
-    };
-    let wrong = stacks.only(|frames| pairs(frames).contains(&false));
-    assert!(wrong.0.is_empty(), "{wrong}");
-    assert!(stacks.count(|frames| pairs(frames).contains(&true)) > 20, "none is named:\n{stacks}");
+    profiler_tests::managed::assert_no_plugin_is_misnamed(&stacks, 21);
 }
 
 impl Shop {
