@@ -116,12 +116,9 @@ fn compressed_and_piped_perf_data_has_the_samples_that_perf_finds() {
 fn what_only_perf_can_read_is_refused_with_the_way_that_works() {
     e2e(|scratch| {
         scratch.run(BUILD);
-        for flags in ["-z -o perf.data", "-o - > perf.data", "--call-graph dwarf -o perf.data"] {
-            scratch.run(&format!(
-                "rm -f perf.data; {PERF} record -q -e cpu-clock -F 199 {flags} ./split"
-            ));
-            scratch.profctl("top --input perf.data").fails(1, &["perf script -i"]);
-        }
+        let flags = "--call-graph dwarf -o perf.data";
+        scratch.run(&format!("{PERF} record -q -e cpu-clock -F 199 {flags} ./split"));
+        scratch.profctl("top --input perf.data").fails(1, &["perf script -i"]);
         scratch.run(&format!("{PERF} script -i perf.data > script; head -c 9000 perf.data > cut"));
         scratch.stacks("--input script").assert_has("main;simulate;step;major_part", 45.0);
         assert_eq!(row(&scratch.json("top --input script"), "major_part")["inlined"], true);
