@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "a failure here is a failed test, and should panic")]
 
 pub mod alike;
+pub mod applications;
 mod daemon;
 pub mod guest;
 mod isolation;
@@ -17,6 +18,6 @@ pub use self::{
     daemon::Daemon,
     isolation::{isolate_program, isolated},
     process::{Run, Running, children_cpu_seconds, eventually},
-    stacks::{Stacks, row},
+    stacks::{Stacks, margin, row},
     workspace::{Scratch, built, workload},
 };

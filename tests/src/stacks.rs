@@ -11,12 +11,13 @@ fn is_truncated(frames: &[String]) -> bool {
     frames[0].starts_with("[truncated")
 }
 
+fn is_match(name: &str, frame: &str) -> bool {
+    name.strip_suffix('*').map_or(name == frame, |start| frame.starts_with(start))
+}
+
 /// Whether `frames` has the `;`-separated `path`, in which `*` stands for any frames, and a name
 /// that ends in `*` for any with that beginning.
 fn contains(frames: &[String], path: &str) -> bool {
-    let is_match = |name: &str, frame: &String| {
-        name.strip_suffix('*').map_or(name == frame, |start| frame.starts_with(start))
-    };
     let mut rest = frames;
     path.split(";*;").all(|part| {
         let names: Vec<&str> = part.split(';').collect();
@@ -25,6 +26,38 @@ fn contains(frames: &[String], path: &str) -> bool {
             .position(|run| names.iter().zip(run).all(|(name, frame)| is_match(name, frame)));
         at.inspect(|at| rest = &rest[at + names.len()..]).is_some()
     })
+}
+
+/// Whether the stack could have `path`. A marker of missing frames or of unnamed code may stand for any of its names
+/// but the last.
+fn agrees_with(frames: &[String], path: &str) -> bool {
+    let names: Vec<&str> = path.split(';').collect();
+    let last = names.len() - 1;
+    // Which beginnings of the path, by their length, the frames so far end with.
+    let mut matched = vec![false; names.len()];
+    for frame in frames {
+        matched[0] = true;
+        let is_gap = frame.starts_with("[truncated") || frame.starts_with("[unnamed");
+        let mut next = vec![false; names.len()];
+        for (index, name) in names.iter().enumerate() {
+            match *name {
+                _ if !matched[index] => {}
+                _ if is_gap => next[index..].fill(true),
+                "*" => (matched[index + 1], next[index]) = (true, true),
+                name if !is_match(name, frame) => {}
+                _ if index == last => return true,
+                _ => next[index + 1] = true,
+            }
+        }
+        matched = next;
+    }
+    false
+}
+
+/// How far a share that is found in so many samples may be from the true one: four standard deviations, which chance
+/// passes once in 16,000 times.
+pub fn margin(share: f64, samples: u64) -> f64 {
+    4.0 * (share * (1.0 - share) / samples as f64).sqrt()
 }
 
 impl Stacks {
@@ -81,15 +114,12 @@ impl Stacks {
         self
     }
 
-    /// Like [`Stacks::assert_has`], and no stack reaches the path's last function otherwise, unless it says that
-    /// it lacks frames or the name of generated code.
+    /// Like [`Stacks::assert_has`], and no stack reaches the path's last function otherwise. One that says that it
+    /// lacks frames or the name of generated code must have the rest of the path.
     #[track_caller]
     pub fn assert_path(&self, path: &str, percent: f64) -> &Self {
         let last = path.rsplit(';').next().unwrap();
-        let wrong = self.only(|frames| {
-            let is_known = !is_truncated(frames) && !contains(frames, "[unnamed*");
-            is_known && contains(frames, last) && !contains(frames, path)
-        });
+        let wrong = self.only(|frames| contains(frames, last) && !agrees_with(frames, path));
         assert!(wrong.0.is_empty(), "these do not have {path}:\n{wrong}");
         self.assert_has(path, percent)
     }
@@ -113,6 +143,14 @@ impl Stacks {
             "{path} is in:\n{}",
             self.only(|frames| contains(frames, path))
         );
+        self
+    }
+
+    /// Without the file and line that tell namesakes apart.
+    pub fn without_places(mut self) -> Self {
+        for name in self.0.iter_mut().flat_map(|(frames, _)| frames) {
+            name.truncate(name.find(" (").unwrap_or(name.len()));
+        }
         self
     }
 
@@ -143,4 +181,35 @@ pub fn row<'a>(answer: &'a Value, name: &str) -> &'a Value {
     rows.iter()
         .find(|row| row["name"] == name)
         .unwrap_or_else(|| panic!("no row is {name}: {names:?}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_marker_excuses_only_the_frames_that_it_stands_for() {
+        let agrees = |stack: &str| {
+            agrees_with(
+                &Vec::from_iter(stack.split(';').map(String::from)),
+                "main;*;solve;step;relax",
+            )
+        };
+        let right = [
+            "_start;main;solve;step;relax;sin",
+            "main;a;b;solve;step;relax",
+            "[truncated: too deep];b;solve;step;relax",
+            "[truncated: too deep];step;relax",
+            "main;solve;[unnamed code];relax",
+        ];
+        let wrong = [
+            "solve;step;relax",
+            "main;solve;other;relax",
+            "[truncated: too deep];other;relax",
+            "[truncated: too deep];other;step;relax",
+            "main;[unnamed code];solve;other;relax",
+            "main;solve;step;[unnamed code]",
+        ];
+        assert_eq!((right.map(agrees), wrong.map(agrees)), ([true; 5], [false; 6]));
+    }
 }

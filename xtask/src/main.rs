@@ -65,6 +65,11 @@ enum Task {
         #[arg(long, conflicts_with = "names")]
         soak: bool,
     },
+    /// Ask questions with known answers of real programs, and print which of our answers are right
+    Scorecard {
+        /// Ask only of these programs
+        names: Vec<String>,
+    },
     /// Fuzz the parsers
     Fuzz {
         /// Run only these targets
@@ -101,6 +106,7 @@ fn main() -> ExitCode {
         Task::Vm { quick, filter } => vm::run(quick, filter.as_deref()),
         Task::Bench { soak: true, .. } => tasks::bench(&["soak".into()]),
         Task::Bench { names, .. } => tasks::bench(&names),
+        Task::Scorecard { names } => tasks::scorecard(&names),
         Task::Fuzz { targets, minutes } => fuzz::run(targets, minutes),
         Task::Dist { cpu } => dist::build(cpu),
         Task::RecordFixtures { cpu } => tasks::record_fixtures(cpu),

@@ -202,10 +202,23 @@ pub fn record_fixtures(cpu: Cpu) -> Result<()> {
 }
 
 pub fn record_runtimes(names: &[String]) -> Result<()> {
-    build()?;
     install_test_tools(true)?;
-    let tools = format!("{}={}", tools::VARIABLE, tools::folder()?.display());
-    shell::run(
-        as_root("env").arg(tools).arg(target_dir().join("debug/record-runtimes")).args(names),
-    )
+    run_with_tools("record-runtimes", names)
+}
+
+pub fn scorecard(names: &[String]) -> Result<()> {
+    install_test_tools(false)?;
+    setup::packages(&["python3-lib2to3", "time"])?;
+    run_with_tools("scorecard", names)
+}
+
+/// Builds one of the programs in `tests/src/bin`, and runs it as root.
+fn run_with_tools(program: &str, arguments: &[String]) -> Result<()> {
+    build()?;
+    let variables = [
+        format!("{}={}", tools::VARIABLE, tools::folder()?.display()),
+        format!("PATH={}", shell::search_path()),
+    ];
+    let program = target_dir().join("debug").join(program);
+    shell::run(as_root("env").args(variables).arg(program).args(arguments))
 }

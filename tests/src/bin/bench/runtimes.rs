@@ -2,7 +2,7 @@
 
 use std::{ops::Range, thread, time::Duration};
 
-use profiler_tests::{Daemon, Scratch, Stacks, managed};
+use profiler_tests::{Daemon, Scratch, Stacks, applications, managed};
 
 use crate::{
     meter::{Cost, MIB, field},
@@ -207,21 +207,10 @@ fn compare(scratch: &Scratch, programs: Vec<(String, String)>, functions: [&str;
 pub fn large_programs() {
     const LONG_PERIOD: Duration = Duration::from_secs(24);
     let scratch = Scratch::default();
-    let record = |index: u32| {
-        format!(
-            "record R{index}(int A); class C{index} {{ int M(R{index}[] all) => all.GroupBy(it => it.A).Sum(it => it.Key); }}\n"
-        )
-    };
-    scratch.write(
-        "Big.cs",
-        format!("using System.Linq;\n{}", String::from_iter((0..3000).map(record))),
-    );
-    scratch.run("$T/openjdk21/bin/jar xf $T/openjdk21/lib/jvm/lib/src.zip java.xml; find java.xml/*/ -name '*.java' > files");
-    let typescript = "$W/../../node_modules/typescript/lib";
     let programs = [
-        ("javac on java.xml", "$T/openjdk21/bin/javac --patch-module java.xml=java.xml -d $(mktemp -d -p .) @files".into()),
-        ("TypeScript's compiler on itself", format!("$T/nodejs24/bin/node {typescript}/tsc.js --noEmit --allowJs --checkJs {typescript}/_tsc.js")),
-        ("the C# compiler", "$W/dotnet/compile.sh $T/dotnet-sdk10/lib/dotnet Big.cs -target:library -out:$(mktemp -p .).dll".into()),
+        ("javac on java.xml", applications::javac(&scratch, "")),
+        ("TypeScript's compiler on itself", applications::typescript("")),
+        ("the C# compiler", applications::c_sharp(&scratch)),
     ];
     for (name, command) in programs {
         let profilers = Profilers::start(&scratch);
