@@ -39,13 +39,6 @@ pub fn run_in_memory(scratch: &Scratch, kernel: &str, script: &str) -> Reports {
         "cd root; mkdir -p etc proc sys dev tmp; install ../init init
          find . | cpio --create --format newc --quiet > ../initrd",
     );
-    let reports = boot(scratch, kernel, "-initrd initrd", "");
-    // The kernel patches its own code with breakpoints, as when any program opens a perf event. Now and then another
-    // emulated CPU runs one that is already gone. A fault of ours would come again.
-    if !reports.console.contains("int3: 0000") {
-        return reports;
-    }
-    eprintln!("THE GUEST IS BOOTED ONCE MORE, as it ran into a breakpoint:\n{}", reports.console);
     boot(scratch, kernel, "-initrd initrd", "")
 }
 
@@ -72,9 +65,11 @@ pub fn boot(scratch: &Scratch, kernel: &str, options: &str, kernel_arguments: &s
     } else {
         ("x86_64 -cpu qemu64", "ttyS0", "-serial file:reports.log")
     };
+    // The CPUs take turns in one thread. The kernel patches its own code with breakpoints, as when a program opens a perf
+    // event, and with a thread each, another emulated CPU now and then runs one that is already gone.
     let (code, _, stderr) = scratch
         .exec(&format!(
-            "timeout 900 qemu-system-{machine} -accel tcg -smp 2 -m 3072 -nic none -display none -no-reboot \
+            "timeout 900 qemu-system-{machine} -accel tcg,thread=single -smp 2 -m 3072 -nic none -display none -no-reboot \
              -serial file:console.log {reports} -kernel {}/boot/vmlinuz-* {options} \
              -append 'console={console} quiet panic=-1 mitigations=off {kernel_arguments}'",
             fetched(kernel).display()

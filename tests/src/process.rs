@@ -12,6 +12,10 @@ use serde_json::Value;
 /// Only a hang takes this long, even on a busy machine.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
+/// Fields of `stat`, counted from the end of the name.
+const OWN_TIMES: usize = 11;
+const CHILDREN_TIMES: usize = 13;
+
 pub trait Run {
     /// The exit code, standard output and standard error.
     fn outcome(&mut self) -> (i32, String, String);
@@ -86,6 +90,18 @@ impl Running {
         self.0.wait().unwrap()
     }
 
+    /// Waits until it, or a child of it, has had so much CPU time.
+    pub fn wait_for_work(&self, seconds: f64) {
+        let pid = self.pid().to_string();
+        eventually("the program has done some work", || {
+            let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
+            children
+                .split_whitespace()
+                .chain([&*pid])
+                .any(|it| stat_seconds(it, OWN_TIMES) >= seconds)
+        });
+    }
+
     /// The CPU time of its main thread.
     pub fn cpu_seconds(&self) -> f64 {
         let statistics = fs::read_to_string(format!("/proc/{}/schedstat", self.pid())).unwrap();
@@ -102,9 +118,14 @@ impl Drop for Running {
 
 /// The kernel's account of the CPU time of all children that this process has waited for.
 pub fn children_cpu_seconds() -> f64 {
-    let stat = fs::read_to_string("/proc/self/stat").unwrap();
+    stat_seconds("self", CHILDREN_TIMES)
+}
+
+/// The sum of a user time and a system time in a process's `stat`, or 0 if it has ended.
+fn stat_seconds(process: &str, first_field: usize) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
     let fields = stat.rsplit(')').next().unwrap().split_whitespace();
-    fields.skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>()
+    fields.skip(first_field).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>()
         / rustix::param::clock_ticks_per_second() as f64
 }
 

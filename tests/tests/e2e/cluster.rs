@@ -16,7 +16,7 @@ fn build_c(scratch: &Scratch, mpi: &str) {
     ));
 }
 
-/// `truth` is what the ranks print of their own `MPI_Wtime`.
+/// `truth` is what the ranks print of their own CPU time.
 #[track_caller]
 fn assert_agrees(answer: &Value, truth: &str, (caller, line, excess): (&str, u32, &str)) {
     let numbers: Vec<f64> = truth.split_whitespace().map(|it| it.parse().unwrap()).collect();
@@ -30,7 +30,11 @@ fn assert_agrees(answer: &Value, truth: &str, (caller, line, excess): (&str, u32
     {
         let found = &answer["ranks"][rank as usize];
         let [ours, own] = [waited / (waited + number(&found["compute"])), mpi / (mpi + compute)];
-        eprintln!("rank {rank}: {:.1}% in MPI, and {:.1}% by MPI_Wtime", 100.0 * ours, 100.0 * own);
+        eprintln!(
+            "rank {rank}: {:.1}% in MPI, and {:.1}% by its own clock",
+            100.0 * ours,
+            100.0 * own
+        );
         assert!(
             (ours - own).abs() < 0.05
                 && number(&found["mpi"]) >= waited

@@ -1,11 +1,25 @@
 //! `profctl diff`.
 
 use jiff::Timestamp;
-use profiler_tests::{Daemon, Run, eventually, row};
+use profiler_tests::{Daemon, Run, eventually, margin, row};
+use serde_json::Value;
 
 use crate::{BUILD_SPLIT, e2e, number};
 
 const BUILD_SLOWER: &str = "gcc -O2 -g $W/split.c -DMAJOR_TENTHS=27 -o";
+
+/// `expected` are the function's shares of the base and of the selection.
+#[track_caller]
+fn assert_shares(answer: &Value, function: &str, expected: [f64; 2]) {
+    let sides = [("base_total_percent", &answer["base"]), ("total_percent", answer)];
+    for ((field, summary), expected) in sides.into_iter().zip(expected) {
+        let (found, samples) = (number(&row(answer, function)[field]), number(&summary["samples"]));
+        assert!(
+            samples > 500.0 && (found / 100.0 - expected).abs() < margin(expected, samples as u64),
+            "{field} is {found} of {samples} samples"
+        );
+    }
+}
 
 #[test]
 fn the_gate_passes_a_longer_run_and_fails_a_slower_build() {
@@ -36,13 +50,7 @@ fn the_gate_passes_a_longer_run_and_fails_a_slower_build() {
                 "{complaint}"
             );
             let answer = serde_json::from_str(&answer).unwrap();
-            let major = row(&answer, "major_part");
-            assert!(
-                (number(&major["total_percent"]) - number(&major["base_total_percent"]) - 20.0)
-                    .abs()
-                    < 8.0,
-                "{major}"
-            );
+            assert_shares(&answer, "major_part", [0.7, 0.9]);
             assert_eq!(
                 scratch.profctl("diff --base base.pb --input out.pb --fail-above 40").outcome().0,
                 0
@@ -68,12 +76,7 @@ fn two_ranges_of_history_and_a_file_against_history() {
         scratch.run("./split");
         for base in ["--base-since 5m", "--base out.pb"] {
             let answer = scratch.json(&format!("diff {base} --since @{boundary} --process split"));
-            let minor = row(&answer, "minor_part");
-            assert!(
-                (number(&minor["base_total_percent"]) - 30.0).abs() < 6.0
-                    && (number(&minor["total_percent"]) - 10.0).abs() < 4.0,
-                "{minor}"
-            );
+            assert_shares(&answer, "minor_part", [0.3, 0.1]);
         }
     });
 }

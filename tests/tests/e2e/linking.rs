@@ -21,7 +21,7 @@ fn a_discarded_function_names_nothing() {
             build(scratch, flags, &format!("-fuse-ld={linker} -Wl,--gc-sections"));
             scratch
                 .record("env WORK_SECONDS=0.3 ./program left")
-                .assert_has("_start;*;main;left", 80.0)
+                .assert_has("_start;*;main;left", 95.0)
                 .assert_lacks("never_called");
         }
     });
@@ -34,7 +34,7 @@ fn folded_functions_show_both_names_and_either_finds_them() {
         for name in ["left", "right"] {
             scratch
                 .record(&format!("env WORK_SECONDS=0.3 ./program {name}"))
-                .assert_has("main;left | right", 80.0);
+                .assert_has("main;left | right", 95.0);
             assert_eq!(
                 scratch.json(&format!("callers {name} --input out.pb"))["callers"][0]["name"],
                 "main"
@@ -82,10 +82,10 @@ fn of_aliases_and_labels_the_name_is_the_one_in_the_source() {
             build(scratch, flags, "");
             scratch
                 .record("env WORK_SECONDS=0.3 ./program alias")
-                .assert_has("main;MPI_Barrier", 80.0);
+                .assert_has("main;MPI_Barrier", 95.0);
             scratch
                 .record("env WORK_SECONDS=0.3 ./program by_hand")
-                .assert_has("main;by_hand", 80.0)
+                .assert_has("main;by_hand", 95.0)
                 .assert_lacks("again");
         }
     });
@@ -162,7 +162,7 @@ fn generated_code_in_a_memfd_without_root() {
         std::fs::copy(built("profctl"), scratch.path("profctl")).unwrap();
         scratch.run(&format!("{BUILD_MOVED}; mkdir -m 777 own"));
         scratch.run("TMPDIR=$PWD/own setpriv --reuid 4001 --regid 4001 --clear-groups ./profctl record --frequency 997 --output own/out.pb -- ./program memfd");
-        scratch.stacks("--input own/out.pb").assert_has("run_for;Latest.run", 80.0);
+        scratch.stacks("--input own/out.pb").assert_has("run_for;Latest.run", 95.0);
     });
 }
 

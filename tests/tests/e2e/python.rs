@@ -1,6 +1,6 @@
 //! Python's frames, among native ones.
 
-use profiler_tests::{Daemon, Run, Scratch, Stacks, eventually, row};
+use profiler_tests::{Daemon, Run, Scratch, Stacks, eventually, margin, row};
 
 use crate::{e2e, number};
 
@@ -21,11 +21,11 @@ fn record(scratch: &Scratch, python: &str, case: &str) -> Stacks {
         .record_with(options, &format!("env WORK_SECONDS={seconds} {python} {CASES} {case}"));
     stacks.assert_whole(99.0);
     // Code objects of 3.10 have no qualified name, and a namesake that is sampled by chance adds a place.
-    let plain =
-        |name: &String| name.split(" (").next().unwrap().trim_start_matches("Solver.").to_owned();
-    let stacks =
-        stacks.0.into_iter().map(|(frames, count)| (frames.iter().map(plain).collect(), count));
-    Stacks(stacks.collect()).only(|frames| {
+    let mut stacks = stacks.without_places();
+    for name in stacks.0.iter_mut().flat_map(|(frames, _)| frames) {
+        *name = name.trim_start_matches("Solver.").into();
+    }
+    stacks.only(|frames| {
         frames.iter().any(|it| ["major", "minor", "compress"].contains(&it.as_str()))
     })
 }
@@ -149,6 +149,7 @@ fn a_shared_library_a_virtual_environment_and_forked_workers() {
             stacks.assert_path("forked;step;major", 55.0);
             let all = scratch.stacks("--input out.pb");
             assert!(stacks.total() * 2 > all.total(), "{all}");
+            eprintln!("RATIO forked {} {}", stacks.total(), all.total());
         }
     });
 }
@@ -158,12 +159,11 @@ fn the_daemon_sees_a_running_container_and_every_query_works() {
     e2e(|scratch| {
         scratch.run("cp $W/python/cases.py .; cp /usr/bin/python3 hidden");
         let inside = "mount -t tmpfs none /mnt; mv hidden /mnt/python3; PYTHONHOME=/usr exec /mnt/python3 $PWD/cases.py split";
-        let _program = scratch
+        let program = scratch
             .exec(&format!("unshare --mount --pid --fork --kill-child sh -c '{inside}'"))
             .env("WORK_SECONDS", "600")
             .start();
-        eventually("it runs", || !scratch.path("hidden").exists());
-        std::thread::sleep(std::time::Duration::from_millis(500));
+        program.wait_for_work(0.5);
         let daemon = Daemon::start(scratch, "frequency = 997");
         eventually("there are enough samples", || {
             number(&scratch.json("status")["samples"]) > 1000.0
@@ -213,7 +213,8 @@ fn numpy_agrees_with_py_spy() {
             let (our_share, their_share) =
                 (ours.percent(name), theirs.percent(&format!("{name} *")));
             eprintln!("{name}: {our_share:.1}%, and py-spy has {their_share:.1}%");
-            assert!(our_share > 1.0 && (our_share - their_share).abs() <= 5.0);
+            let [one, other] = [&ours, &theirs].map(|it| margin(their_share / 100.0, it.total()));
+            assert!(our_share > 1.0 && (our_share - their_share).abs() <= 100.0 * one.hypot(other));
         }
         assert!(
             number(

@@ -1,4 +1,4 @@
-/* The last rank has twice the work of the others. Each prints its rank, and its seconds outside and inside MPI. */
+/* The last rank has twice the work of the others. Each prints its rank, and its CPU seconds outside and inside MPI. */
 #include <mpi.h>
 #include <stdio.h>
 
@@ -14,6 +14,8 @@ static NOINLINE int is_converged(int is_done) {
     return all;
 }
 
+static double cpu_seconds(void) { return (double)clock() / CLOCKS_PER_SEC; }
+
 int main(int count, char **arguments) {
     int rank, size, is_done = 0;
     double compute = 0, mpi = 0;
@@ -21,13 +23,13 @@ int main(int count, char **arguments) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     while (!is_done) {
-        double began = MPI_Wtime();
+        double began = cpu_seconds();
         interior();
         if (rank == size - 1) boundary();
-        double computed = MPI_Wtime();
+        double computed = cpu_seconds();
         is_done = is_converged(!time_is_left());
         compute += computed - began;
-        mpi += MPI_Wtime() - computed;
+        mpi += cpu_seconds() - computed;
     }
     printf("%d %f %f\n", rank, compute, mpi);
     fflush(stdout);

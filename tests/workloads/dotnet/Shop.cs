@@ -1,4 +1,4 @@
-// Runs the case that its argument names, for WORK_SECONDS.
+// Runs the case that its argument names, for WORK_SECONDS of CPU time.
 using System;
 using System.Collections.Generic;
 using System.Diagnostics;
@@ -44,7 +44,22 @@ static unsafe class Program
         double.Parse(Environment.GetEnvironmentVariable("WORK_SECONDS") ?? "2", CultureInfo.InvariantCulture);
     static long sink;
 
-    static bool TimeIsLeft => Clock.Elapsed.TotalSeconds < Seconds;
+    static readonly double CpuEnd = CpuSeconds() + Seconds;
+    static double nextLook = Seconds;
+
+    [System.Runtime.InteropServices.DllImport("libc")]
+    static extern long clock();
+
+    static double CpuSeconds() => clock() / 1e6;
+
+    static bool TimeIsLeft => Clock.Elapsed.TotalSeconds < nextLook || IsCpuTimeLeft();
+
+    static bool IsCpuTimeLeft()
+    {
+        double left = CpuEnd - CpuSeconds();
+        nextLook = Clock.Elapsed.TotalSeconds + left;
+        return left > 0;
+    }
 
     [MethodImpl(MethodImplOptions.NoInlining)]
     static void Checkout()

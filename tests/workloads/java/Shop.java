@@ -6,14 +6,28 @@ import java.nio.file.Files;
 import java.nio.file.Paths;
 import java.util.function.IntToLongFunction;
 
-/** Runs the case that its argument names, for WORK_SECONDS. It compiles with Java 8. */
+/** Runs the case that its argument names, for WORK_SECONDS of CPU time. It compiles with Java 8. */
 public class Shop {
     static final String SECONDS = System.getenv().getOrDefault("WORK_SECONDS", "2");
-    static final long END = System.nanoTime() + (long) (Double.parseDouble(SECONDS) * 1e9);
-    static volatile long sink;
+    static final long NANOS = (long) (Double.parseDouble(SECONDS) * 1e9), CPU_END = cpuNanos() + NANOS;
+    static volatile long nextLook = System.nanoTime() + NANOS, sink;
+
+    /** Of the process. The classes of java.lang.management would take long to load. */
+    static long cpuNanos() {
+        try {
+            String stat = new String(Files.readAllBytes(Paths.get("/proc/self/stat")), StandardCharsets.UTF_8);
+            String[] fields = stat.substring(stat.lastIndexOf(')') + 2).split(" ");
+            return (Long.parseLong(fields[11]) + Long.parseLong(fields[12])) * 10_000_000L;
+        } catch (java.io.IOException error) {
+            throw new IllegalStateException(error);
+        }
+    }
 
     static boolean timeIsLeft() {
-        return System.nanoTime() < END;
+        if (System.nanoTime() < nextLook) return true;
+        long left = CPU_END - cpuNanos();
+        nextLook = System.nanoTime() + left;
+        return left > 0;
     }
 
     static void checkout() {

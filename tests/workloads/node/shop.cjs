@@ -1,9 +1,17 @@
-// Runs the case that its argument names, for WORK_SECONDS.
+// Runs the case that its argument names, for WORK_SECONDS of CPU time.
 const { Worker, isMainThread } = require("node:worker_threads");
 const vm = require("node:vm");
 
-const end = Date.now() + 1000 * Number(process.env.WORK_SECONDS ?? 2);
-const timeIsLeft = () => Date.now() < end;
+const millis = 1000 * Number(process.env.WORK_SECONDS ?? 2);
+const began = process.cpuUsage();
+let nextLook = Date.now() + millis;
+function timeIsLeft() {
+  if (Date.now() < nextLook) return true;
+  const { user, system } = process.cpuUsage(began);
+  const left = millis - (user + system) / 1000;
+  nextLook = Date.now() + left;
+  return left > 0;
+}
 const kept = [];
 
 function total(rounds) {

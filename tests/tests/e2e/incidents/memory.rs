@@ -1,4 +1,4 @@
-use profiler_tests::{Daemon, Run, eventually, row};
+use profiler_tests::{Daemon, Run, eventually, margin, row};
 
 use super::{BUILD, MIB};
 use crate::{e2e, events::assert_near_truth, number};
@@ -62,8 +62,11 @@ fn the_default_history_has_sizes_and_says_how_to_get_stacks() {
 fn a_leak_stands_out_in_history() {
     e2e(|scratch| {
         scratch.run(BUILD);
-        // The processes that start beside it thin out its samples, so it takes many to know its total.
-        let _daemon = Daemon::start(scratch, "frequency = 499\nevents = ['cpu', 'memory']");
+        // At a lower frequency, the processes that start beside it would thin out its samples.
+        let _daemon = Daemon::start(
+            scratch,
+            "frequency = 4999\ncpu_budget = '100%'\nevents = ['cpu', 'memory']",
+        );
         let _leaking = scratch.exec("./stage leak 100").start();
         let _python = scratch.exec("/usr/bin/python3 -c 'def hoard(): return b\"x\" * (1 << 20)\nimport time\nwhile 1: hoard.a = [hoard() for _ in range(20)]; time.sleep(0.2)'").start();
         let last_size = || {
@@ -75,8 +78,16 @@ fn a_leak_stands_out_in_history() {
         };
         eventually("its size is known", || (97.0..106.0).contains(&last_size()));
         let top = scratch.json("top --event memory --process stage");
-        assert!((number(&top["total"]) / MIB - 300.0).abs() < 75.0, "{top}");
-        assert!((10.0..60.0).contains(&number(&row(&top, "remember")["total_percent"])), "{top}");
+        eprintln!(
+            "RATIO leak {} {} {}",
+            number(&top["total"]) / MIB,
+            top["samples"],
+            row(&top, "remember")["total_percent"]
+        );
+        assert!((number(&top["total"]) / MIB - 300.0).abs() < 15.0, "{top}");
+        let (share, samples) =
+            (number(&row(&top, "remember")["total_percent"]) / 100.0, number(&top["samples"]));
+        assert!((share - 1.0 / 3.0).abs() < margin(1.0 / 3.0, samples as u64), "{top}");
         assert!(
             number(
                 &row(&scratch.json("top --event memory --process python3"), "hoard")["total_percent"]

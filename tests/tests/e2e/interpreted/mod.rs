@@ -8,6 +8,8 @@ mod ruby;
 
 use profiler_tests::{Scratch, Stacks, workload};
 
+use crate::number;
+
 /// One of the programs `cases.*`, which spend three parts of their time in `major` and one in `minor`.
 struct Cases<'a> {
     scratch: &'a Scratch,
@@ -22,20 +24,14 @@ impl Cases<'_> {
     /// The samples in the two functions. Until the sampler has seen the interpreter, there are no frames.
     #[track_caller]
     fn record_with(&self, options: &str, case: &str, seconds: f64) -> Stacks {
-        let all = self.scratch.record_with(
-            options,
-            &format!("env WORK_SECONDS={seconds:.1} {} {case}", self.command),
-        );
-        let plain = |name: &String| name.split(" (").next().unwrap().to_owned();
-        let all = Stacks(
-            all.0
-                .iter()
-                .map(|(frames, count)| (frames.iter().map(plain).collect(), *count))
-                .collect(),
-        );
+        let command = format!("env WORK_SECONDS={seconds:.1} {} {case}", self.command);
+        let all = self.scratch.record_with(options, &command).without_places();
         let own =
             all.only(|frames| frames.iter().any(|it| it.contains("major") || it.contains("minor")));
-        assert!(own.total() * 3 > all.total(), "{} are named in:\n{all}", own.total());
+        let top = self.scratch.json("top --input out.pb");
+        let named = number(&top["total"]) * own.total() as f64 / all.total() as f64;
+        eprintln!("RATIO {} {case} {options} {:.3}", self.source, named / seconds);
+        assert!(named > 0.3 * seconds, "{named:.2} of {seconds} s are named in:\n{all}");
         own.assert_whole(99.0);
         own
     }

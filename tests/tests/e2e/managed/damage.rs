@@ -71,7 +71,7 @@ impl Source for Damaged {
 
 pub fn walk(scratch: &Scratch, command: &str, new_walker: NewWalker) {
     let program = scratch.exec(&format!("env WORK_SECONDS=600 {command}")).start();
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    program.wait_for_work(1.0);
     let (sender, captured) = mpsc::channel();
     let tap = move |raw: &RawSample, space: &AddressSpace| {
         let code = CodeRanges(

@@ -5,7 +5,7 @@ mod dotnet;
 mod java;
 mod node;
 
-use profiler_tests::{Daemon, Run, Scratch, Stacks, built, eventually, workload};
+use profiler_tests::{Daemon, Run, Scratch, Stacks, built, eventually, margin, workload};
 
 use crate::number;
 
@@ -37,28 +37,9 @@ struct Shop {
     tax: &'static str,
 }
 
-/// Records until the program has had enough CPU time, which a busy machine gives it later. Such a machine may also
-/// take the whole of a short run to read the runtime's library.
-fn record_long_enough(seconds: &[u32], run: impl Fn(u32) -> Stacks) -> Stacks {
-    let is_enough = |stacks: &Stacks| {
-        stacks.total() > 800 && stacks.percent("[unnamed*") + stacks.percent("[truncated*") < 50.0
-    };
-    seconds.iter().map(|it| run(*it)).find(is_enough).unwrap_or_else(|| run(9))
-}
-
 #[track_caller]
 fn record(scratch: &Scratch, command: &str, case: &str) -> Stacks {
-    let stacks = record_long_enough(&[1, 3], |seconds| {
-        scratch.record(&format!("env WORK_SECONDS={seconds} {command} {case}"))
-    });
-    let plain = |name: &String| name.split(" (").next().unwrap().to_owned();
-    Stacks(
-        stacks
-            .0
-            .into_iter()
-            .map(|(frames, count)| (frames.iter().map(plain).collect(), count))
-            .collect(),
-    )
+    scratch.record(&format!("env WORK_SECONDS=1 {command} {case}")).without_places()
 }
 
 /// The stacks that pass through a function.
@@ -87,7 +68,8 @@ impl Shop {
     fn assert_split(&self, stacks: &Stacks) {
         let [total, tax] =
             [self.total, self.tax].map(|name| stacks.with(&format!("{};{name}", self.path)) as f64);
-        let tolerance = 0.03 + 4.0 * (0.75 * 0.25 / (total + tax)).sqrt();
+        // The two loops are compiled apart, and so are not quite equally fast.
+        let tolerance = 0.03 + margin(0.75, (total + tax) as u64);
         assert!(
             total + tax > 300.0 && (total / (total + tax) - 0.75).abs() < tolerance,
             "{total} and {tax}:\n{stacks}"
@@ -107,15 +89,14 @@ impl Shop {
 
     /// It is in a container, and has run for a while before the daemon starts.
     fn check_daemon(&self, scratch: &Scratch, script: &str) {
-        let inside = format!("mount -t tmpfs none /mnt; touch ready; exec {} split", self.command);
-        let _program = scratch
+        let inside = format!("mount -t tmpfs none /mnt; exec {} split", self.command);
+        let program = scratch
             .exec(&format!(
                 "unshare --mount --pid --fork --mount-proc --kill-child sh -c '{inside}'"
             ))
             .env("WORK_SECONDS", "600")
             .start();
-        eventually("it runs", || scratch.path("ready").exists());
-        std::thread::sleep(std::time::Duration::from_secs(1));
+        program.wait_for_work(1.0);
         let daemon = Daemon::start(scratch, "frequency = 499");
         eventually("there are enough samples", || {
             number(&scratch.json("status")["samples"]) > 1200.0
@@ -147,13 +128,11 @@ impl Shop {
         let user =
             "setpriv --reuid 4001 --regid 4001 --clear-groups env HOME=$PWD OPENSSL_CONF=/dev/null";
         scratch.run("chown 4001 .; mount --bind -o ro $T /mnt");
-        let stacks = record_long_enough(&[3], |seconds| {
-            scratch.run(&format!(
-                "T=/mnt; {user} WORK_SECONDS={seconds} ./profctl record --frequency 499 --output own.pb -- {} split",
-                self.command
-            ));
-            scratch.stacks("--input own.pb")
-        });
+        scratch.run(&format!(
+            "T=/mnt; {user} WORK_SECONDS=3 ./profctl record --frequency 499 --output own.pb -- {} split",
+            self.command
+        ));
+        let stacks = scratch.stacks("--input own.pb");
         self.assert_split(stacks.assert_whole(97.0));
     }
 }
