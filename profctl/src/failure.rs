@@ -2,7 +2,7 @@
 
 use std::{io, process::ExitCode};
 
-use profiler_api::ApiError;
+use profiler_api::{ApiError, Code};
 use profiler_query::QueryError;
 
 const WRONG_USAGE: u8 = 2;
@@ -13,7 +13,11 @@ pub fn usage(message: impl ToString) -> anyhow::Error {
 
 pub fn is_empty_selection(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(QueryError::NoSamples(_) | QueryError::EmptyBase(_)))
-        || error.downcast_ref::<ApiError>().is_some_and(|error| error.code == ApiError::NO_SAMPLES)
+        || error.downcast_ref::<ApiError>().is_some_and(|error| error.code == Code::NoSamples)
+}
+
+pub fn is_history_missing(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<ApiError>().is_some_and(|error| error.is_history_missing)
 }
 
 pub fn report(error: &anyhow::Error) -> ExitCode {
@@ -26,8 +30,6 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     }
     log::error!("{error:#}");
     let is_usage = matches!(error.downcast_ref(), Some(QueryError::Usage(_)))
-        || error
-            .downcast_ref::<ApiError>()
-            .is_some_and(|error| error.code == ApiError::BAD_REQUEST);
+        || error.downcast_ref::<ApiError>().is_some_and(|error| error.code == Code::BadRequest);
     if is_usage { WRONG_USAGE.into() } else { ExitCode::FAILURE }
 }

@@ -22,7 +22,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     client,
-    failure::{is_empty_selection, usage},
+    failure::{is_empty_selection, is_history_missing, usage},
     files,
     loaded::Loaded,
     progress::while_doing,
@@ -211,7 +211,7 @@ impl Source {
         self.answer(&question, range, out).map_err(|error| {
             match self
                 .remedy(selection)
-                .filter(|_| is_empty_selection(&error) && !blames_history(&error))
+                .filter(|_| is_empty_selection(&error) && !is_history_missing(&error))
             {
                 Some(remedy) => QueryError::NoSamples(format!("{error}: {remedy}")).into(),
                 None => error,
@@ -338,12 +338,6 @@ fn write(reply: Reply, out: &mut dyn Write) -> Result<Caveats> {
     let caveats = Caveats::of(&reply);
     while_doing("writing", || reply.body.write_to(out))??;
     Ok(caveats)
-}
-
-/// Whether the daemon says that samples are missing from its history, so that no other flags would help.
-fn blames_history(error: &anyhow::Error) -> bool {
-    let message = error.to_string();
-    message.contains("`profctl status`") || message.contains("is damaged")
 }
 
 fn answer(

@@ -7,12 +7,12 @@ import { ROW, paint, titleOf } from "./flame-paint.js";
 import { percent } from "./format.js";
 import { current, go, note, step } from "./state.js";
 
-/** @import { Frame, Params, Tree } from "./answers.js" */
+/** @import { Frame, Params, Flame } from "./answers.js" */
 /** @import { Child } from "./dom.js" */
 /** @import { FlameNode } from "./flame-layout.js" */
 /** @import { Box } from "./flame-paint.js" */
 /** `actions` are by their title, whose first letter is their key.
- * @typedef {{ tree: Tree, nodes: FlameNode[], controls: Child[], legends: Node[],
+ * @typedef {{ tree: Flame, nodes: FlameNode[], controls: Child[], legends: Node[],
  *   colourOf: (node: FlameNode) => string, amountOf: (node: FlameNode) => string,
  *   actions: (node: FlameNode) => Record<string, Params> }} Graph */
 

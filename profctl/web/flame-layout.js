@@ -2,23 +2,24 @@
 
 import { hash } from "./colours.js";
 
-/** @import { Frame, Tree } from "./answers.js" */
+/** @import { Frame, Flame } from "./answers.js" */
 /**
  * `start` is in the answer's unit, from the left edge. `id` is a hash of the path to the node.
  * @typedef {{ frame: Frame, id: number, depth: number, start: number, size: number,
  *   self: number, parent: FlameNode | undefined, children: FlameNode[] }} FlameNode
  */
 
-/** @type {WeakMap<Tree, FlameNode[]>} */
+/** @type {WeakMap<Flame, FlameNode[]>} */
 const layouts = new WeakMap();
 
 /** The root first, and each node before its children.
- * @param {Tree} tree @param {(frame: Frame) => string} identify */
+ * @param {Flame} tree @param {(frame: Frame) => string} identify */
 export function layOut(tree, identify = (it) => `${it.module} ${it.name}`) {
   const known = layouts.get(tree);
   if (known) return known;
   const { functions, nodes: columns, total } = tree;
-  const frame = { name: "all", module: "", inlined: false, kind: "marker" };
+  /** @type {Frame} */
+  const frame = { name: "all", module: "", inlined: false, stitched: false, kind: "marker" };
   /** @type {FlameNode[]} */
   const nodes = [
     { frame, id: 0, depth: -1, start: 0, size: total, self: 0, parent: undefined, children: [] },
@@ -66,7 +67,7 @@ function matching(frames, text) {
 }
 
 /** The frames that match, and their value with none counted twice.
- * @param {Tree} tree @param {FlameNode[]} nodes @param {string} text */
+ * @param {Flame} tree @param {FlameNode[]} nodes @param {string} text */
 export function search(tree, nodes, text) {
   const found = new Set(matching(tree.functions, text));
   let [sum, depth, end] = [0, 0, -1];

@@ -1,6 +1,6 @@
 // Numbers, times and messages as text.
 
-/** @import { Arithmetic, Summary } from "./answers.js" */
+/** @import { Loop, Summary } from "./answers.js" */
 
 export const UNKNOWN = "–";
 
@@ -40,7 +40,7 @@ export function rate(amount, summary) {
   return `${summary.value_unit === "bytes" ? value(amount, summary) : digits(amount)} a second`;
 }
 
-/** @param {Arithmetic} loop */
+/** @param {Pick<Loop, "arithmetic" | "vector_bits">} loop */
 export const arithmeticOf = ({ arithmetic, vector_bits: bits }) =>
   bits ? `${arithmetic}, ${bits}-bit` : arithmetic;
 
@@ -70,7 +70,7 @@ export function forReader(text) {
     .replace(/\d{4}-\d\d-\d\d[T ][\d:.]+(Z|[+-]\d\d:\d\d)/g, (it) => clock(it.replace(" ", "T")));
 }
 
-/** @param {Summary} summary */
+/** @param {Summary & { doubtful?: string | null }} summary */
 export function describe(summary) {
   const { event, total, samples, start, end, gaps, lost_samples: lost, doubtful } = summary;
   return [

@@ -7,7 +7,8 @@ import { query } from "./moment.js";
 import { current } from "./state.js";
 import { MAX_ROWS, amounts, figures, showingPlace, table, text, times } from "./table.js";
 
-/** @import { Loop, Loops, Nest, Place, Rates, Uncounted } from "./answers.js" */
+/** @import { Loop, Loops, Nest, Uncounted } from "./answers.js" */
+/** @import { Place, Rates } from "./table.js" */
 /** @import { Context } from "./app.js" */
 /** @import { Column } from "./table.js" */
 

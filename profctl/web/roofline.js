@@ -8,7 +8,8 @@ import { query } from "./moment.js";
 import { current } from "./state.js";
 import { MAX_ROWS, figures, showingPlace, table, text, times } from "./table.js";
 
-/** @import { Rates, Roof } from "./answers.js" */
+/** @import { Roof } from "./answers.js" */
+/** @import { Rates } from "./table.js" */
 /** @import { Context } from "./app.js" */
 /** @import { Column } from "./table.js" */
 /** @typedef {Rates & { name: string, intensity: number, gflops: number }} Dot */

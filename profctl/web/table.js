@@ -4,7 +4,15 @@ import { button, h, link, tag } from "./dom.js";
 import { UNKNOWN, inUnitOf, percent } from "./format.js";
 import { current, go } from "./state.js";
 
-/** @import { Params, Place, Summary, Times } from "./answers.js" */
+/** @import { FunctionRow, Params, Row, Summary } from "./answers.js" */
+
+/**
+ * What the rows of several answers have in common.
+ * @typedef {Pick<Row, "self" | "total" | "self_percent" | "total_percent">} Times
+ * @typedef {{ function: string, module: string, file?: string | null, line?: number | null,
+ *   parts?: { address: string }[] }} Place
+ * @typedef {Omit<FunctionRow, "calls"> & Place} Rates
+ */
 /** @import { Child } from "./dom.js" */
 /**
  * `cells` gets the rows first, so that it can choose one unit for all. A column with a `number` can be

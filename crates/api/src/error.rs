@@ -11,11 +11,31 @@ use crate::body::Body;
 
 pub const JSON: &str = "application/json";
 
-#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    BadRequest,
+    Unauthorized,
+    Forbidden,
+    NoSamples,
+    NoSuchFunction,
+    NoSuchRoute,
+    MethodNotAllowed,
+    TooLarge,
+    Busy,
+    /// Also one that a later release has added.
+    #[serde(other)]
+    Internal,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct ApiError {
-    pub code: String,
+    pub code: Code,
     pub message: String,
+    /// Whether samples are missing because history is damaged or cannot be written, so that no other selection would help.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_history_missing: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -25,31 +45,28 @@ pub struct ErrorBody {
 }
 
 impl ApiError {
-    pub const BAD_REQUEST: &str = "bad_request";
-    pub const NO_SAMPLES: &str = "no_samples";
-
-    pub fn new(code: &str, message: impl ToString) -> Self {
-        Self { code: code.into(), message: message.to_string() }
+    pub fn new(code: Code, message: impl ToString) -> Self {
+        Self { code, message: message.to_string(), is_history_missing: false }
     }
 
     pub fn busy(cause: &str) -> Self {
-        Self::new("busy", format!("the daemon is busy ({cause}): try again shortly"))
+        Self::new(Code::Busy, format!("the daemon is busy ({cause}): try again shortly"))
     }
 
     pub fn internal(cause: impl ToString) -> Self {
-        Self::new("internal", cause)
+        Self::new(Code::Internal, cause)
     }
 
     fn status(&self) -> StatusCode {
-        match self.code.as_str() {
-            Self::BAD_REQUEST => StatusCode::BAD_REQUEST,
-            Self::NO_SAMPLES | "no_such_function" | "no_such_route" => StatusCode::NOT_FOUND,
-            "unauthorized" => StatusCode::UNAUTHORIZED,
-            "forbidden" => StatusCode::FORBIDDEN,
-            "method_not_allowed" => StatusCode::METHOD_NOT_ALLOWED,
-            "too_large" => StatusCode::UNPROCESSABLE_ENTITY,
-            "busy" => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        match self.code {
+            Code::BadRequest => StatusCode::BAD_REQUEST,
+            Code::NoSamples | Code::NoSuchFunction | Code::NoSuchRoute => StatusCode::NOT_FOUND,
+            Code::Unauthorized => StatusCode::UNAUTHORIZED,
+            Code::Forbidden => StatusCode::FORBIDDEN,
+            Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            Code::TooLarge => StatusCode::UNPROCESSABLE_ENTITY,
+            Code::Busy => StatusCode::SERVICE_UNAVAILABLE,
+            Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
         }
     }
 
@@ -61,7 +78,7 @@ impl ApiError {
     }
 
     fn body(&self) -> Vec<u8> {
-        let error = Self::new(&self.code, &self.message);
+        let error = self.clone();
         serde_json::to_vec(&ErrorBody { schema_version: SCHEMA_VERSION, error }).unwrap_or_default()
     }
 }
@@ -69,13 +86,13 @@ impl ApiError {
 impl From<QueryError> for ApiError {
     fn from(error: QueryError) -> Self {
         match error {
-            QueryError::Usage(message) => Self::new(Self::BAD_REQUEST, message),
+            QueryError::Usage(message) => Self::new(Code::BadRequest, message),
             QueryError::NoSamples(message) | QueryError::EmptyBase(message) => {
-                Self::new(Self::NO_SAMPLES, message)
+                Self::new(Code::NoSamples, message)
             }
-            QueryError::Function(message) => Self::new("no_such_function", message),
+            QueryError::Function(message) => Self::new(Code::NoSuchFunction, message),
             QueryError::Read(error @ ReadError::Unavailable { .. }) => Self::internal(error),
-            QueryError::Read(error) => Self::new("too_large", error),
+            QueryError::Read(error) => Self::new(Code::TooLarge, error),
         }
     }
 }

@@ -14,7 +14,7 @@ use hyper::{
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{net::TcpListener, sync::Semaphore};
 
-use crate::ApiError;
+use crate::{ApiError, Code};
 pub use crate::{
     body::Body,
     error::{JSON, refuse},
@@ -77,10 +77,10 @@ pub fn response_with(content_type: &'static str, body: Body) -> Answer {
 /// The parameters of a request, which must be one that changes nothing.
 pub fn params(request: &Request<Incoming>) -> Result<Vec<(String, String)>, ApiError> {
     if ![Method::GET, Method::HEAD].contains(request.method()) {
-        return Err(ApiError::new("method_not_allowed", "every route takes GET"));
+        return Err(ApiError::new(Code::MethodNotAllowed, "every route takes GET"));
     }
     serde_urlencoded::from_str(request.uri().query().unwrap_or_default())
-        .map_err(|error| ApiError::new(ApiError::BAD_REQUEST, error))
+        .map_err(|error| ApiError::new(Code::BadRequest, error))
 }
 
 /// A web page can make its own name lead to loopback, but cannot change the name that it sends.

@@ -12,7 +12,7 @@ mod status;
 pub use profiler_health::Usage;
 
 pub use self::{
-    error::{ApiError, ErrorBody},
+    error::{ApiError, Code, ErrorBody},
     status::{PushStatus, Status, StoreStatus},
 };
 

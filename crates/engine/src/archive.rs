@@ -35,6 +35,8 @@ pub struct Archive<'a> {
     pub now: Timestamp,
     /// For every answer.
     pub warnings: Vec<String>,
+    /// The same, while history cannot be written.
+    pub(crate) unwritten: Option<String>,
     /// Those that are being sampled.
     pub(crate) events: EventSet,
     /// For all of its readings together.
@@ -69,7 +71,8 @@ pub struct Extent {
     pub covered: Option<Span>,
     /// Where its last window ends, in seconds since 1970. Old history comes in long windows.
     pub reached: i64,
-    pub warnings: Vec<String>,
+    /// The warnings that tell of samples which history should have had.
+    pub missing: Vec<String>,
     origins: Rc<RefCell<Origins>>,
 }
 
@@ -78,6 +81,7 @@ struct Source<'a> {
     open: &'a dyn Fn() -> Reader<'a>,
     reader: Option<Reader<'a>>,
     warnings: &'a [String],
+    unwritten: Option<&'a String>,
     extent: &'a RefCell<Extent>,
 }
 
@@ -89,11 +93,11 @@ impl SampleSource for Source<'_> {
     ) -> Result<Meta, ReadError> {
         let reader = self.reader.insert((self.open)());
         let mut meta = reader.read(dictionary, visit)?;
-        meta.warnings.extend_from_slice(self.warnings);
+        meta.warnings.extend(self.unwritten.into_iter().chain(self.warnings).cloned());
         self.extent.replace(Extent {
             covered: meta.span,
             reached: reader.reached().end,
-            warnings: meta.warnings.clone(),
+            missing: reader.damage().iter().chain(self.unwritten).cloned().collect(),
             origins: reader.origins(),
         });
         Ok(meta)
@@ -157,6 +161,7 @@ impl<'a> Archive<'a> {
             only_user: None,
             now: Timestamp::now(),
             warnings: Vec::new(),
+            unwritten: None,
             events: EventSet::default(),
             deadline: Instant::now() + TIME_LIMIT,
         }
@@ -226,9 +231,16 @@ impl<'a> Archive<'a> {
                 open: &open_selected,
                 reader: None,
                 warnings: &self.warnings,
+                unwritten: self.unwritten.as_ref(),
                 extent: &extent,
             },
-            Source { open: &open_base, reader: None, warnings: &[], extent: &base_extent },
+            Source {
+                open: &open_base,
+                reader: None,
+                warnings: &[],
+                unwritten: None,
+                extent: &base_extent,
+            },
         ]
         .map(|source| -> Box<dyn SampleSource> {
             if has_waits || is_heap {

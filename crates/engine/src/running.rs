@@ -2,7 +2,10 @@
 
 use std::{
     process::Command,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicI64, Ordering},
+    },
     time::Duration,
 };
 
@@ -51,6 +54,8 @@ pub struct Handle {
     pub started: Timestamp,
     configured: Arc<Mutex<Vec<Event>>>,
     pub method: Method,
+    /// The watermark at the end of the last sync, in seconds since 1970.
+    named_until: Arc<AtomicI64>,
 }
 
 impl Engine {
@@ -104,6 +109,7 @@ impl Engine {
             symbolizer,
             started: Timestamp::now(),
             method,
+            named_until: Arc::default(),
             configured: Arc::new(Mutex::new(config.events.clone())),
         };
         Ok(Self { handle, sampler: Some(sampler), _store: store })
@@ -157,6 +163,15 @@ impl Handle {
         let _awaited = self.health.budget.awaited();
         self.sampler.sync();
         self.store.sync();
+        self.named_until.store(self.folder.complete_until().as_second(), Ordering::Relaxed);
+    }
+
+    /// The time before which a sync would add neither a sample nor a name.
+    pub fn synced_until(&self) -> Timestamp {
+        let named = Timestamp::from_second(self.named_until.load(Ordering::Relaxed));
+        // A time in the future is from before the clock was set back.
+        let named = named.ok().filter(|it| *it <= Timestamp::now()).unwrap_or_default();
+        named.min(self.folder.complete_until())
     }
 
     /// Has what the sampler has handed on written, without hurrying it. Returns whether all of it has its names.
@@ -175,7 +190,8 @@ impl Handle {
             symbolizer: Some(&self.symbolizer).filter(|_| self.health.naming_is_stalled.get() == 0),
             store: Some(&self.store),
             events: EventSet(self.health.events.get()),
-            warnings: unwritten.into_iter().chain(late).collect(),
+            warnings: late.into_iter().collect(),
+            unwritten,
             ..Archive::new(&self.folder)
         }
     }

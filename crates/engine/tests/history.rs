@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "helpers of tests may panic too")]
 
 use std::{
+    collections::BTreeMap,
     ops::Range,
     sync::Arc,
     time::{Duration, Instant},
@@ -9,7 +10,7 @@ use std::{
 
 use jiff::Timestamp;
 use profiler_profile::{
-    Event, FrameKind, Keys, Needs, Profile, cgroup, key, symbols::NamedProfile, time::Span,
+    Event, FrameKind, Keys, Labels, Needs, Profile, cgroup, key, symbols::NamedProfile, time::Span,
 };
 use profiler_sample::{Batch, Frame, Module, ModuleInfo, Naming, Sample, Task};
 use profiler_settings::{Age, Retention, Size};
@@ -31,6 +32,9 @@ struct Fixture {
     directory: tempfile::TempDir,
     /// For each batch.
     cpu_ticks: CpuTicks,
+    pending_since: Option<i64>,
+    /// By stack.
+    own_labels: fn(u64) -> Labels,
 }
 
 impl Fixture {
@@ -48,6 +52,8 @@ impl Fixture {
             folder,
             directory,
             cpu_ticks: CpuTicks::default(),
+            pending_since: None,
+            own_labels: |_| Labels::default(),
         }
     }
 
@@ -72,7 +78,7 @@ impl Fixture {
             event: Event::CPU,
             count: 1,
             is_repeat: false,
-
+            labels: (self.own_labels)(stack),
             weight: 1000 + u64::from(pid),
             task: task.clone(),
             tid: pid + stack as u32 % 2,
@@ -86,6 +92,7 @@ impl Fixture {
             samples: stacks.map(sample).collect(),
             lost: 1,
             cpu_ticks: self.cpu_ticks,
+            pending_since: self.pending_since.map(|it| it * SECOND),
             ..Batch::default()
         });
         assert!(self.history.flush(now));
@@ -375,7 +382,7 @@ fn a_history_of_format_1_opens_whole() {
     let folder = Arc::new(Folder::open(directory.path()).unwrap());
     let history =
         History::open(folder.clone(), Retention::default(), "boot", START * SECOND, Arc::default());
-    let mut fixture = Fixture { history, folder, directory, cpu_ticks: CpuTicks::default() };
+    let mut fixture = Fixture { history, folder, directory, ..Fixture::new(Retention::default()) };
     for format in [1, 2] {
         // SQLite's header has it at byte 60.
         assert_eq!(std::fs::read(&fixture.folder.segments()[0]).unwrap()[63], format);
@@ -384,4 +391,48 @@ fn a_history_of_format_1_opens_whole() {
         assert_eq!(String::from_utf8(folded).unwrap(), include_str!("data/format-1.folded"));
         fixture.history.maintain(START * SECOND);
     }
+}
+
+/// The samples that have each value of a label.
+fn count_by(fixture: &Fixture, key: &str) -> BTreeMap<String, u64> {
+    let needs = Needs { labels: Keys::Only(vec![key.into()]), ..ONLY_STACKS };
+    let (profile, mut counts) = (fixture.read(START..START + HOUR, needs), BTreeMap::new());
+    for sample in &profile.part.samples {
+        let value = profile.labels(sample.labels).get(key).unwrap_or_default();
+        *counts.entry(value.into()).or_default() += sample.count;
+    }
+    counts
+}
+
+#[test]
+fn a_samples_own_labels_are_kept_but_roll_ups_drop_those_that_never_repeat() {
+    let mut fixture = Fixture::new(Retention::default());
+    fixture.own_labels = |stack| match stack % 3 {
+        0 => Labels::default(),
+        rest => Labels::default().with("endpoint", rest).with(key::TRACE_ID, stack),
+    };
+    // They are enough to be merged early, and each window meets the endpoints in another order.
+    for window in 0..6 {
+        let (start, first) = (START + 10 * window, 9001 * window as u64);
+        fixture.add(start..start + 10, 1, first..first + 9000);
+    }
+    let endpoints = BTreeMap::from(["", "1", "2"].map(|value| (value.into(), 18_000)));
+    for (age, traces) in [(0, 36_000), (HOUR, 36_000), (DAY, 0)] {
+        fixture.history.maintain((START + age) * SECOND);
+        assert_eq!(count_by(&fixture, "endpoint"), endpoints);
+        let by_trace = count_by(&fixture, key::TRACE_ID);
+        assert_eq!((by_trace.len() as u64 - 1, by_trace[""]), (traces, 54_000 - traces));
+    }
+}
+
+#[test]
+fn the_watermark_is_the_start_of_the_oldest_window_that_lacks_samples() {
+    let mut fixture = Fixture::new(Retention::default());
+    let watermarks =
+        [(0..15, None), (15..45, Some(27)), (45..50, None)].map(|(seconds, pending)| {
+            fixture.pending_since = pending.map(|it| START + it);
+            fixture.add(START + seconds.start..START + seconds.end, 1, 0..1);
+            fixture.folder.complete_until().as_second() - START
+        });
+    assert_eq!(watermarks, [10, 20, 50]);
 }

@@ -85,7 +85,6 @@ struct CacheKey {
     names: [[u8; 16]; 2],
     cgroup: Option<u64>,
     details: Labels,
-    wait: Option<&'static str>,
 }
 
 pub struct Labeler {
@@ -199,7 +198,6 @@ impl Labeler {
         sample: &Sample,
         cgroup: Option<&Cgroup>,
         details: &Details,
-        wait: Option<&'static str>,
     ) -> Arc<Labels> {
         let mut details = details.0.get().and_then(|it| it.get()).cloned().unwrap_or_default();
         if let Some(names) =
@@ -211,14 +209,12 @@ impl Labeler {
             names: [sample.process_name, sample.thread_name],
             cgroup: cgroup.map(|_| sample.cgroup),
             details,
-            wait,
         };
         if let Some(known) = self.cache.get(&key) {
             return known.clone();
         }
         let subject = Subject { sample, cgroup: cgroup.map(|it| &*it.path), host: &self.host };
         let mut labels = key.details.clone();
-        labels.extend(wait.map(|kind| (key::WAIT, kind)));
         PROVIDERS.iter().for_each(|provider| provider(&subject, &mut labels));
         self.cache.get_or_insert(key, || Arc::new(labels)).clone()
     }

@@ -40,6 +40,13 @@ pub mod key {
     /// The only user besides root who may see [`BEHIND`]. It never leaves history.
     pub const BEHIND_UID: &str = "behind_uid";
 
+    /// Of the request that a sample worked for, in hexadecimal.
+    pub const TRACE_ID: &str = "trace_id";
+    pub const SPAN_ID: &str = "span_id";
+
+    /// Those whose values never come again. Roll-ups drop them.
+    pub const UNIQUE: [&str; 2] = [TRACE_ID, SPAN_ID];
+
     /// Those that `--by` takes by their own name.
     pub const GROUPINGS: [&str; 14] = [
         UNIT,
@@ -100,6 +107,15 @@ impl Labels {
 
     pub fn retain(&mut self, mut is_kept: impl FnMut(&str) -> bool) {
         self.0.retain(|(key, _)| is_kept(key));
+    }
+
+    pub fn without_unique(mut self) -> Self {
+        self.retain(|it| !key::UNIQUE.contains(&it));
+        self
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {

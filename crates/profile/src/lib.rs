@@ -31,6 +31,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 pub use self::{
     attachments::SourceFile,
@@ -201,7 +202,7 @@ impl Meta {
 }
 
 /// The unit of [`Sample::value`]. Answers give nanoseconds as seconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, TS)]
 #[serde(rename_all = "lowercase")]
 pub enum Unit {
     #[serde(rename = "seconds")]
@@ -226,7 +227,7 @@ impl Unit {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, TS)]
 #[serde(rename_all = "lowercase")]
 pub enum FrameKind {
     #[default]

@@ -1,10 +1,11 @@
 //! The roofs of a machine: the most arithmetic and bandwidth that it gives. Packs have these types as JSON.
 
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 pub const DRAM: &str = "DRAM";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, TS)]
 #[serde(default)]
 pub struct Machine {
     /// Of its processor.
@@ -20,7 +21,7 @@ pub struct Machine {
     pub was_busy: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, TS)]
 pub struct Cache {
     pub name: String,
     pub bytes: u64,
@@ -28,7 +29,7 @@ pub struct Cache {
     pub cpus: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, TS)]
 pub struct Roof {
     pub name: String,
     pub kind: RoofKind,
@@ -37,7 +38,7 @@ pub struct Roof {
     pub value: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, TS)]
 #[serde(rename_all = "lowercase")]
 pub enum RoofKind {
     Compute,

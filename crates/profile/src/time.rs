@@ -7,14 +7,17 @@ use jiff::{
     civil::{Date, DateTime, Time},
 };
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 /// How far back a query on history looks unless told otherwise.
 const DEFAULT_RANGE: SignedDuration = SignedDuration::from_mins(5);
 
 /// From `start` up to, and not including, `end`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, TS)]
 pub struct Span {
+    #[ts(type = "string")]
     pub start: Timestamp,
+    #[ts(type = "string")]
     pub end: Timestamp,
 }
 

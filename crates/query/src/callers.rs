@@ -8,6 +8,7 @@ use std::{cmp::Reverse, collections::BTreeMap, rc::Rc};
 use clap::Args;
 use profiler_profile::{LocationId, Needs, memory};
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::{
     FunctionName, Query, QueryError, Reply, Row, Summary, View,
@@ -39,7 +40,7 @@ impl Kind for Options {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Callers {
     #[serde(flatten)]
     pub summary: Summary,
@@ -52,7 +53,7 @@ pub struct Callers {
 }
 
 /// `self` and `total` are those of the called function, in this call alone.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Call {
     #[serde(flatten)]
     pub row: Row,

@@ -7,6 +7,7 @@ use indexmap::IndexSet;
 use profiler_profile::{FrameKind, Needs};
 use rustc_hash::FxBuildHasher;
 use serde::Serialize;
+use ts_rs::TS;
 
 use crate::{
     QueryError, Reply, Row, Summary, View,
@@ -49,7 +50,7 @@ impl DerefMut for Options {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Flame {
     #[serde(flatten)]
     summary: Summary,
@@ -58,22 +59,24 @@ pub struct Flame {
     more_rows: usize,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
+#[ts(rename = "Frame")]
 struct Function {
     name: String,
     module: String,
     kind: Option<FrameKind>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     language: Option<String>,
     inlined: bool,
     stitched: bool,
     /// Whether it is one of those that `by` puts above the stacks.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_group: bool,
 }
 
 /// Columns, in the order of the tree's rows.
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, TS)]
 struct Nodes {
     depth: Vec<usize>,
     function: Vec<usize>,

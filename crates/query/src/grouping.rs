@@ -5,12 +5,14 @@ use std::{ffi::OsStr, fmt, str::FromStr};
 use clap::builder::{PossibleValue, TypedValueParser};
 use profiler_profile::{Labels, key};
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 /// The name of a group of which nothing is known.
 pub(crate) const UNKNOWN: &str = "[unknown]";
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, TS)]
 #[serde(into = "String", try_from = "String")]
+#[ts(type = "string")]
 pub enum Grouping {
     #[default]
     Function,

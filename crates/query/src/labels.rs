@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use clap::Args;
 use profiler_profile::{Keys, Needs, key};
 use serde::Serialize;
+use ts_rs::TS;
 
 use crate::{
     Query, QueryError, Reply, Summary, View,
@@ -50,14 +51,14 @@ impl Kind for Options {
     }
 }
 
-#[derive(Serialize)]
-struct Labels<'a> {
+#[derive(Serialize, TS)]
+pub(crate) struct Labels<'a> {
     #[serde(flatten)]
     summary: Summary,
     labels: Vec<Label<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 struct Label<'a> {
     key: &'a str,
     /// Those with the most come first.

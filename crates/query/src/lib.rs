@@ -59,7 +59,7 @@ pub use self::{
     grouping::Grouping,
     lookup::FunctionName,
     merge::collect,
-    question::Question,
+    question::{AnswerVisitor, Question},
     refine::Refined,
     reply::Reply,
     reshape::reshape,

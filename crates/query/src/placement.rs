@@ -3,6 +3,7 @@
 use profiler_machine_code::effect::Precision;
 use profiler_profile::machine::{DRAM, Machine, Peak, RoofKind};
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::{
     View,
@@ -44,7 +45,7 @@ pub struct Placement {
 }
 
 /// What counts add to a loop or a function. All is null without them.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, TS)]
 pub struct Figures {
     pub flop: Option<u64>,
     pub flop_kinds: Option<Vec<FlopKind>>,
@@ -69,7 +70,7 @@ pub struct Figures {
     pub gain: Option<f64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct FlopKind {
     /// `half`, `single`, `double` or `extended`.
     pub precision: String,

@@ -5,6 +5,7 @@ use profiler_profile::{
     Keys, Needs, Profile, SampleSource, code::CodeSource, symbols::NamedProfile, time::Span,
 };
 use serde::Serialize;
+use ts_rs::TS;
 
 use crate::{
     Events, Query, QueryError, Reply, Summary, annotate, callers, diff, doctor, explain, export,
@@ -13,9 +14,10 @@ use crate::{
     labels, loops, mpi, offload, pack, regions, roofline, timeline, top, tree,
 };
 
-/// Each line has a route's last part, which is also the command, and the options that implement [`Kind`].
+/// Each line has a route's last part, which is also the command, the options that implement [`Kind`], and the type of
+/// its JSON, if it has any.
 macro_rules! registry {
-    ($($command:literal => $variant:ident($options:ty),)*) => {
+    ($($command:literal => $variant:ident($options:ty) $(-> $answer:ty)?,)*) => {
         #[derive(Clone, Debug, Serialize)]
         #[serde(untagged)]
         pub enum Question {
@@ -43,6 +45,11 @@ macro_rules! registry {
                 }
             }
 
+            /// Calls `visitor` with each command that answers in JSON, and that answer's type.
+            pub fn visit_answers(visitor: &mut impl AnswerVisitor) {
+                $($(visitor.visit_answer::<$answer>($command);)?)*
+            }
+
             fn kind(&self) -> &dyn Kind {
                 match self {
                     $(Self::$variant(options) => options,)*
@@ -63,26 +70,30 @@ macro_rules! registry {
     };
 }
 
+pub trait AnswerVisitor {
+    fn visit_answer<T: TS + 'static>(&mut self, command: &str);
+}
+
 type FromFlags = fn(&ArgMatches) -> Result<Question, clap::Error>;
 
 registry! {
-    "top" => Top(top::Options),
-    "tree" => Tree(tree::Options),
-    "flame" => Flame(flame::Options),
-    "callers" => Callers(callers::Options),
-    "annotate" => Annotate(annotate::Options),
-    "regions" => Regions(regions::Options),
-    "mpi" => Mpi(mpi::Options),
-    "loops" => Loops(loops::Options),
-    "roofline" => Roofline(roofline::Options),
-    "offload" => Offload(offload::Options),
-    "timeline" => Timeline(timeline::Options),
-    "diff" => Diff(diff::Options),
-    "explain" => Explain(explain::Options),
+    "top" => Top(top::Options) -> top::Top,
+    "tree" => Tree(tree::Options) -> tree::Tree,
+    "flame" => Flame(flame::Options) -> flame::Flame,
+    "callers" => Callers(callers::Options) -> callers::Callers,
+    "annotate" => Annotate(annotate::Options) -> annotate::Annotation,
+    "regions" => Regions(regions::Options) -> regions::Regions,
+    "mpi" => Mpi(mpi::Options) -> mpi::Mpi,
+    "loops" => Loops(loops::Options) -> loops::Loops,
+    "roofline" => Roofline(roofline::Options) -> roofline::Roofline,
+    "offload" => Offload(offload::Options) -> offload::Offload,
+    "timeline" => Timeline(timeline::Options) -> timeline::Timeline,
+    "diff" => Diff(diff::Options) -> diff::WithTrees,
+    "explain" => Explain(explain::Options) -> explain::Explanation,
     "export" => Export(export::Options),
     "pack" => Pack(pack::Options),
-    "labels" => Labels(labels::Options),
-    "doctor" => Doctor(doctor::Options),
+    "labels" => Labels(labels::Options) -> labels::Labels<'static>,
+    "doctor" => Doctor(doctor::Options) -> doctor::Diagnosis,
 }
 
 impl Question {

@@ -2,10 +2,11 @@
 
 use profiler_profile::{FrameKind, memory};
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::{View, attribute::Cost};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, TS)]
 pub struct Row {
     pub name: String,
     /// Empty for rows that are not code.
@@ -22,35 +23,45 @@ pub struct Row {
     /// In a tree or a list of calls: whether workers' samples were stitched on here.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stitched: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub kind: Option<FrameKind>,
     /// Of a function that a runtime names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub language: Option<String>,
     /// Whether the name only says where the code is, because what it is called is unknown.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unnamed: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub function: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub file: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub line: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub pid: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub tid: Option<u32>,
     /// Of a function that was counted, and never inlined.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub calls: Option<u64>,
     /// Of its total, with `top --spread`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub spread: Option<Spread>,
-    #[serde(rename = "loop", skip_serializing_if = "Option::is_none")]
+    #[serde(default, rename = "loop", skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub details: Option<LoopDetails>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct LoopDetails {
     /// 0 if unknown.
     pub last_line: u32,
@@ -68,7 +79,7 @@ pub struct LoopDetails {
 }
 
 /// A value over ranks or threads. One in which it was never sampled counts with 0.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, TS)]
 pub struct Spread {
     pub min: f64,
     pub mean: f64,

@@ -5,6 +5,7 @@ use indexmap::IndexSet;
 use profiler_profile::{Labels, key, memory};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::{QueryError, Spread, View};
 
@@ -18,7 +19,7 @@ pub(crate) fn is_launcher(labels: &Labels) -> bool {
     labels.get(key::PROCESS).is_some_and(|name| LAUNCHERS.iter().any(|it| name.starts_with(it)))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize, TS)]
 #[serde(rename_all = "lowercase")]
 pub enum Members {
     /// The ranks of an MPI job

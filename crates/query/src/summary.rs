@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use profiler_profile::{Dictionary, LocationId, Meta, Part, Profile, Unit, time::Span};
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::flaws::Flaws;
 
@@ -10,12 +11,14 @@ use crate::flaws::Flaws;
 pub const SCHEMA_VERSION: u32 = 1;
 const NOTABLE_PERCENT: f64 = 5.0;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Summary {
     pub schema_version: u32,
     pub event: String,
     pub value_unit: Unit,
+    #[ts(as = "Option<String>")]
     pub start: Option<Timestamp>,
+    #[ts(as = "Option<String>")]
     pub end: Option<Timestamp>,
     pub gaps: Vec<Span>,
     pub samples: u64,

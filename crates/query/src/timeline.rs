@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use clap::Args;
 use profiler_profile::{Event, Keys, Meta, Needs, Profile, key, steps, time::Span};
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::{
     Body, Events, Grouping, Query, QueryError, Reply, Selection, Summary, View,
@@ -68,7 +69,7 @@ impl Default for Options {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Timeline {
     #[serde(flatten)]
     pub summary: Summary,
@@ -77,6 +78,7 @@ pub struct Timeline {
     pub first_step: Option<Span>,
     /// For a recording: the seconds from its start to the first step's, as `--since +2s` counts them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub offset: Option<f64>,
     /// The largest first, and then the sum of the rest.
     pub series: Vec<Series>,
@@ -85,7 +87,7 @@ pub struct Timeline {
     pub oom_kills: Vec<OomKill>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct OomKill {
     /// The step in which it happened, and that step's place in a series.
     #[serde(flatten)]
@@ -97,7 +99,7 @@ pub struct OomKill {
     pub pid: Option<u32>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Series {
     /// `None` for the rest, and for what has no such label.
     pub name: Option<String>,

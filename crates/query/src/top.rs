@@ -6,6 +6,7 @@ use clap::Args;
 use indexmap::IndexMap;
 use profiler_profile::{LocationId, Needs, code::CodeSource, key, symbols::SymbolFrame};
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::{
     Grouping, Query, QueryError, Reply, Row, Spread, Summary, View,
@@ -74,12 +75,13 @@ impl Options {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Top {
     #[serde(flatten)]
     pub summary: Summary,
     pub by: Grouping,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub spread: Option<Members>,
     /// By self time, largest first.
     pub rows: Vec<Row>,

@@ -7,6 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use profiler_profile::{FrameKind, Needs, Part, Sample, StackId, memory};
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::{
     Grouping, Query, QueryError, Reply, Row, Summary, View,
@@ -67,7 +68,7 @@ impl Default for Options {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Tree {
     #[serde(flatten)]
     pub summary: Summary,
@@ -78,7 +79,8 @@ pub struct Tree {
     pub more_rows: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
+#[ts(rename = "TreeRow")]
 pub struct Node {
     pub depth: usize,
     pub recursive: bool,

@@ -4,13 +4,14 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use profiler_profile::key;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::View;
 
 pub(crate) const KEYS: [&str; 2] = [key::WAIT, key::BEHIND];
 const MAX_BEHIND: usize = 5;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Wait {
     pub name: String,
     pub total: f64,

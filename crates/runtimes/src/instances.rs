@@ -94,13 +94,16 @@ impl Runtimes {
         }
     }
 
-    /// Returns whether a query should still wait.
-    pub fn poll(&mut self, now: Now, urgency: Urgency, output: &mut Output) -> bool {
-        let mut is_busy = false;
-        for instance in self.processes.values_mut().flat_map(Instances::iter_mut) {
-            is_busy |= instance.poll(now, urgency, output);
-        }
-        is_busy
+    /// Returns until when a query should wait.
+    pub fn poll(&mut self, now: Now, urgency: Urgency, output: &mut Output) -> Option<u64> {
+        let instances = self.processes.values_mut().flat_map(Instances::iter_mut);
+        instances.filter_map(|instance| instance.poll(now, urgency, output)).max()
+    }
+
+    /// The time of the oldest sample that is held.
+    pub fn holds_since(&self) -> Option<i64> {
+        let instances = self.processes.values().flat_map(|it| it.all.iter().flatten());
+        instances.filter_map(|instance| instance.holds_since()).min()
     }
 
     pub fn surveys(&mut self, events: EventSet, interval: u64) -> Vec<Survey> {

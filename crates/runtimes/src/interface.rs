@@ -3,9 +3,11 @@
 use profiler_capture::{KernelRequest, RawSample};
 use profiler_cpu::StepError;
 use profiler_process::{AddressSpace, Loader, ProcessKey};
-use profiler_profile::{EventSet, Truncation};
+use profiler_profile::{EventSet, Labels, Truncation};
 use profiler_sample::{Frame, LateName, Module, Recognition, Sample};
 use profiler_unwind::{Cursor, Step};
+
+use crate::pace::Pace;
 
 pub trait Runtime {
     fn loader(&self) -> Option<Box<dyn Loader>> {
@@ -55,7 +57,7 @@ pub trait Instance {
         None
     }
 
-    /// Sees the whole user stack, and may add the frames that are not on the native one.
+    /// Sees the whole user stack, and may add labels, and the frames that are not on the native one.
     fn complete(&mut self, _stack: &mut Stack, _context: &mut Context<'_>) {}
 
     /// Returns the finished sample, or keeps it and puts it in [`Output::samples`] later. The process has
@@ -72,9 +74,14 @@ pub trait Instance {
 
     fn thread_exited(&mut self, _tid: u32, _time: i64) {}
 
-    /// Is called after each drain. Returns whether a query should still wait for it.
-    fn poll(&mut self, _now: Now, _urgency: Urgency, _output: &mut Output) -> bool {
-        false
+    /// Is called after each drain. Returns until when a query should wait for it, on the monotonic clock.
+    fn poll(&mut self, _now: Now, _urgency: Urgency, _output: &mut Output) -> Option<u64> {
+        None
+    }
+
+    /// The time of the oldest sample that [`Instance::hold`] has kept.
+    fn holds_since(&self) -> Option<i64> {
+        None
     }
 
     /// Follows [`Instance::poll`] and the walks that it let go on: the time to give workers their jobs.
@@ -117,6 +124,8 @@ pub struct Context<'a> {
 pub struct Stack {
     pub frames: Vec<StackFrame>,
     pub truncation: Option<Truncation>,
+    /// Become the sample's own.
+    pub labels: Labels,
 }
 
 pub struct StackFrame {
@@ -153,12 +162,7 @@ pub struct Output {
     pub samples: Vec<Sample>,
     /// Processes whose sleeping threads are to be unwound.
     pub read_sleepers: Vec<ProcessKey>,
-    /// Set if the next samples should be drained soon.
-    pub drain_soon: bool,
-    /// The same, for samples whose code may be gone in a moment.
-    pub drain_at_once: bool,
-    /// Set if samples get their names or callers only from a prompt look at their process.
-    pub needs_process: bool,
+    pub pace: Pace,
     /// Set if a sample that waits for an instance may now go on.
     pub is_newly_ready: bool,
 }
@@ -175,6 +179,10 @@ pub struct Now {
 impl Now {
     pub fn wall(self) -> i64 {
         self.wall_time_of(self.monotonic)
+    }
+
+    pub fn monotonic_time_of(self, wall: i64) -> u64 {
+        (wall - self.to_wall).max(0) as u64
     }
 
     pub fn wall_time_of(self, monotonic: u64) -> i64 {

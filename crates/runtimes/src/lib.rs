@@ -21,11 +21,13 @@ pub mod jit;
 mod lua;
 mod luajit;
 pub mod managed;
+mod pace;
 mod parallel;
 mod perl;
 mod php;
 mod python;
 mod ruby;
+mod tasks;
 pub mod v8;
 
 pub use profiler_process::Loader;
@@ -37,6 +39,7 @@ pub use self::{
         Context, Detection, Instance, Now, Output, Runtime, Stack, StackFrame, Survey, Surveyed,
         Urgency,
     },
+    pace::Pace,
 };
 
 pub const INTERPRETERS: interpreted::List = &[

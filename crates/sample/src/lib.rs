@@ -39,6 +39,8 @@ pub struct Sample {
     pub is_repeat: bool,
     pub task: Task,
     pub tid: u32,
+    /// Its own, which a runtime or an event sets. Those that all of a thread's samples share are in `task`.
+    pub labels: Labels,
     /// Outermost first.
     pub frames: Vec<Frame>,
 }
@@ -54,6 +56,7 @@ impl Sample {
             is_repeat: false,
             tid: task.pid,
             task,
+            labels: Labels::default(),
             frames,
         }
     }
@@ -71,6 +74,8 @@ pub struct LateName {
 pub struct Batch {
     /// When the timers were running, in nanoseconds since 1970.
     pub covered: Range<i64>,
+    /// Set if some samples of that time are still to come: none of them is older than this.
+    pub pending_since: Option<i64>,
     pub samples: Vec<Sample>,
     pub late_names: Vec<LateName>,
     /// Those that were on.

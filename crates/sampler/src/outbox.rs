@@ -21,6 +21,8 @@ pub struct Outbox {
     frames: usize,
     /// On the monotonic clock.
     began: u64,
+    /// On that clock too: no sample is still to be added from before this.
+    pub complete_until: u64,
     /// The last reading, and its time.
     cpu_ticks: (Option<CpuClocks>, u64),
     pub is_quiet: bool,
@@ -36,6 +38,7 @@ impl Outbox {
             batch: Batch::default(),
             frames: 0,
             began: 0,
+            complete_until: 0,
             cpu_ticks: (None, 0),
             is_quiet: false,
             lost_repeats: 0,
@@ -45,7 +48,7 @@ impl Outbox {
 
     /// The timers have started.
     pub fn begin(&mut self, now: u64) {
-        (self.began, self.cpu_ticks) = (now, (CpuClocks::now(), now));
+        (self.began, self.complete_until, self.cpu_ticks) = (now, now, (CpuClocks::now(), now));
     }
 
     pub fn is_full(&self) -> bool {
@@ -77,8 +80,10 @@ impl Outbox {
         // Counted back from the present, so that a suspend or a step of the clock leaves a gap.
         let to_wall = sys::monotonic_to_wall();
         self.batch.covered = self.began as i64 + to_wall..end as i64 + to_wall;
-        // A batch that a query cut short says little of the load.
+        self.batch.pending_since =
+            (self.complete_until < end).then_some(self.complete_until as i64 + to_wall);
         self.batch.events = self.events;
+        // A batch that a query cut short says little of the load.
         let taken = self.batch.samples.iter().filter(|sample| !sample.is_repeat).count();
         self.is_quiet = taken < QUIET_SAMPLES && end.saturating_sub(self.began) > SECOND / 2;
         if is_last || (!self.is_quiet && end >= self.cpu_ticks.1 + TICKS_NANOS) {

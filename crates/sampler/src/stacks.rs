@@ -5,7 +5,7 @@ use std::{rc::Rc, sync::Arc};
 use profiler_capture::{Accounted, KernelRequest, RawSample};
 use profiler_common::sample_flag;
 use profiler_process::{AddressSpace, Catalog, ProcessKey};
-use profiler_profile::{Truncation, marker};
+use profiler_profile::{Labels, Truncation, marker};
 use profiler_runtimes::{Context, Output, Runtimes, Stack, StackFrame};
 use profiler_sample::{Frame, Module};
 use profiler_unwind::{Code, Process, Unwinder, Unwound, hints::Hints};
@@ -21,6 +21,15 @@ pub struct Job {
     pub lasting_thread: u32,
     /// False for a sleeping thread, whose stack is only evidence for a runtime.
     pub is_sample: bool,
+}
+
+/// What a job comes to.
+#[derive(Default)]
+pub struct UserStack {
+    /// Outermost first, beginning with a marker if truncated.
+    pub frames: Vec<Frame>,
+    pub truncation: Option<Truncation>,
+    pub labels: Labels,
 }
 
 pub struct Stacks {
@@ -64,13 +73,13 @@ impl Stacks {
         requests.kernel.extend(ended.map(|tid| KernelRequest::Hint { tid, hint: None }));
     }
 
-    /// Outermost first, beginning with a marker if truncated. `None` if the job must wait.
+    /// `None` if the job must wait.
     pub fn frames(
         &mut self,
         job: &Job,
         may_wait: bool,
         requests: &mut Requests,
-    ) -> Option<(Vec<Frame>, Option<Truncation>)> {
+    ) -> Option<UserStack> {
         if job.raw.has_flag(sample_flag::NO_USER_STACK) {
             let notes = match job.raw.accounted {
                 Some(Accounted::KernelOfChildren) => vec![&self.children_marker],
@@ -80,9 +89,11 @@ impl Stacks {
                 Some(Accounted::Missed) => vec![&self.no_stack_marker],
                 _ => Vec::new(),
             };
-            return Some((notes.into_iter().map(Frame::whole).collect(), None));
+            let frames = notes.into_iter().map(Frame::whole).collect();
+            return Some(UserStack { frames, ..UserStack::default() });
         }
-        let (Stack { frames: user_frames, truncation }, unwound) = self.unwind(job, may_wait)?;
+        let (Stack { frames: user_frames, truncation, labels }, unwound) =
+            self.unwind(job, may_wait)?;
         if let Some(unwound) = unwound.filter(|_| job.is_sample) {
             self.learn(job, &unwound, requests);
             requests.scan_processes.extend(user_frames.is_empty().then_some(job.process.pid));
@@ -92,7 +103,7 @@ impl Stacks {
             truncation.map(|reason| Frame::whole(&self.truncation_markers[reason as usize])),
         );
         frames.extend(user_frames.into_iter().rev().map(|it| it.frame));
-        Some((frames, truncation))
+        Some(UserStack { frames, truncation, labels })
     }
 
     fn unwind(&mut self, job: &Job, may_wait: bool) -> Option<(Stack, Option<Unwound>)> {
@@ -130,7 +141,8 @@ impl Stacks {
                 runtimes.attach_early();
                 return None;
             };
-            let mut stack = Stack { frames: walk.frames, truncation: unwound.truncation };
+            let mut stack =
+                Stack { frames: walk.frames, truncation: unwound.truncation, ..Stack::default() };
             if raw.has_flag(sample_flag::STACK_DROPPED) {
                 stack.truncation = stack.truncation.and(Some(Truncation::BufferFull));
             }
@@ -185,5 +197,5 @@ fn innermost_frame_only(walk: &mut Walk<'_, '_, '_>, ip: u64) -> Option<Stack> {
         }
         _ => Vec::new(),
     };
-    Some(Stack { frames, truncation: Some(Truncation::Process32Bit) })
+    Some(Stack { frames, truncation: Some(Truncation::Process32Bit), ..Stack::default() })
 }

@@ -10,7 +10,7 @@ use profiler_capture::{
 use profiler_common::UserRegisters;
 use profiler_cpu::StepError;
 use profiler_profile::{FrameKind, Function, key};
-use profiler_runtimes::{Context, Detection, Instance, Runtime, StackFrame};
+use profiler_runtimes::{Context, Detection, Instance, Runtime, Stack, StackFrame};
 use profiler_sample::{Frame, NamedFunction, Sample};
 use profiler_settings::Rules;
 use profiler_sys::{
@@ -61,6 +61,10 @@ impl Instance for Toy {
         frame.frame = Frame::named(&frame.frame.module, &function, 1);
         let caller = |ip: u64| Step::Call(cursor.registers.with_sp(frame.sp + 16).with_ip(ip));
         Some(if number == 0 { Ok(Step::Root) } else { cursor.stack.word(frame.sp + 8).map(caller) })
+    }
+
+    fn complete(&mut self, stack: &mut Stack, _: &mut Context<'_>) {
+        stack.labels.add("depth", stack.frames.len());
     }
 }
 
@@ -132,6 +136,7 @@ fn a_runtime_steps_over_its_own_frames_and_makes_several_of_one() {
         (samples[0].time, samples[0].weight, samples[0].task.labels.get(key::PROCESS)),
         (1002, 10, Some("toy"))
     );
+    assert_eq!(Vec::from_iter(samples[0].labels.iter()), [("depth", "3")]);
 }
 
 #[test]
@@ -170,4 +175,17 @@ fn an_excluded_sample_is_dropped_and_counted() {
     stepper.sample(3, 6);
     let users = Vec::from_iter(stepper.advance_with_workers(4).iter().map(|it| it.task.uid));
     assert_eq!((users, stepper.health.excluded.get()), (vec![6], 1));
+}
+
+#[test]
+fn the_watermark_waits_for_a_slow_binary_and_never_goes_back() {
+    let mut stepper = with_toy(Rules::default());
+    stepper.map(1, "/on/a/hung/mount", 7);
+    stepper.sample(3 * SECOND + SECOND / 2, 0);
+    let steps = [(2, None), (4, None), (9, Some(0)), (20, Some(18 * SECOND)), (22, None)];
+    let found = steps.map(|(second, outside)| {
+        let samples = stepper.advance(second * SECOND).len();
+        (samples, stepper.pipeline.advance_watermark(outside) / SECOND)
+    });
+    assert_eq!(found, [(0, 1), (0, 3), (0, 3), (1, 18), (0, 21)]);
 }

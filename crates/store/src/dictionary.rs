@@ -126,7 +126,7 @@ impl Dictionary {
             }
             stack = self.stack(stack, module, frame, depth + 1 == sample.frames.len());
         }
-        Key { context: self.context(sample, boot), tid: sample.tid, step: 0, stack }
+        Key { context: self.context(sample, boot), tid: sample.tid, step: 0, labels: 0, stack }
     }
 
     fn context(

@@ -8,16 +8,18 @@ use std::{
     path::{Path, PathBuf},
     sync::{
         Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicI64, AtomicU64, Ordering::Relaxed},
     },
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
 use profiler_profile::time::Span;
+use profiler_sys::NANOS_PER_SECOND;
 
-use crate::{FORMAT_VERSION, segment, segment::Segment, timestamp};
+use crate::{FORMAT_VERSION, rollup, segment, segment::Segment, timestamp};
 
 const PREFIX: &str = "history-";
 const SEGMENT: &str = "db";
@@ -36,6 +38,8 @@ pub struct Folder {
     readers: RwLock<()>,
     /// A number is not used again even if the folder is deleted, since a query may still know the old file.
     last_number: AtomicU64,
+    /// In seconds since 1970.
+    complete_until: AtomicI64,
     is_recording: bool,
     spare: Box<Spare>,
     /// The spare folders in use. Of two files with one name, the later folder's counts.
@@ -83,6 +87,7 @@ impl Folder {
             lock: Mutex::new(create_and_lock(path)?),
             readers: RwLock::default(),
             last_number: Default::default(),
+            complete_until: AtomicI64::new(i64::MAX),
             is_recording: false,
             spare: Box::new(|| None),
             extensions: Mutex::default(),
@@ -141,6 +146,16 @@ impl Folder {
 
     pub fn is_recording(&self) -> bool {
         self.is_recording
+    }
+
+    /// The watermark: every sample from before this time is on disk. It lies between two windows, and goes back
+    /// only with the clock.
+    pub fn complete_until(&self) -> Timestamp {
+        Timestamp::from_second(self.complete_until.load(Relaxed)).unwrap_or(Timestamp::MAX)
+    }
+
+    pub(crate) fn set_complete_until(&self, nanos: i64) {
+        self.complete_until.store(rollup::start_of(0, nanos.div_euclid(NANOS_PER_SECOND)), Relaxed);
     }
 
     pub fn path(&self) -> &Path {

@@ -24,7 +24,7 @@ use crate::{
     Finding, Folder, Key, Version,
     dictionary::{Dictionary, Unnamed, Unwritten},
     disk,
-    disk::{Branches, Conditions, Counts},
+    disk::{Branches, Conditions, Counts, LabelSets},
     error::SegmentError,
     folder,
     heat::Hot,
@@ -46,6 +46,7 @@ const DICTIONARY_BYTES: usize = 12 << 20;
 /// The most counts and windows that wait in memory for a disk that is full.
 const MAX_UNWRITTEN_ENTRIES: usize = 1 << 20;
 const MAX_UNWRITTEN_WINDOWS: usize = 8640;
+const MAX_UNWRITTEN_LABEL_BYTES: usize = 32 << 20;
 const MAX_UNWRITTEN_CODE: usize = 4 << 20;
 const MAX_SEGMENT_AGE: i64 = 86_400 * NANOS_PER_SECOND;
 
@@ -56,6 +57,7 @@ const COVERAGE_SLACK: i64 = NANOS_PER_SECOND / 10;
 struct Window {
     row: Option<i64>,
     counts: FxHashMap<Key, u64>,
+    label_sets: LabelSets,
     lost: u64,
     conditions: Conditions,
     is_dirty: bool,
@@ -86,6 +88,8 @@ pub struct History {
     generation: u64,
     /// Those of an earlier format that were there at the start, and have not been tried yet.
     to_upgrade: Vec<PathBuf>,
+    /// No sample is still to come from before this. The folder learns it once they are written.
+    complete_until: i64,
     boot_id: String,
     boot: u64,
     health: Arc<Health>,
@@ -166,7 +170,9 @@ impl History {
         let is_old = |path: &PathBuf| {
             Segment::open_to_read(path).is_ok_and(|it| it.version != Version::CURRENT)
         };
+        folder.set_complete_until(now);
         Self {
+            complete_until: now,
             to_upgrade: folder.segments().into_iter().filter(is_old).collect(),
             folder,
             retention,
@@ -181,7 +187,9 @@ impl History {
     pub fn add(&mut self, batch: &Batch) {
         let taken = batch.samples.iter().filter(|sample| !sample.is_repeat).count() as u64;
         let entries: usize = self.open.windows.values().map(|window| window.counts.len()).sum();
+        let label_bytes: usize = self.open.windows.values().map(|it| it.label_sets.size()).sum();
         if entries > MAX_UNWRITTEN_ENTRIES
+            || label_bytes > MAX_UNWRITTEN_LABEL_BYTES
             || self.open.windows.len() > MAX_UNWRITTEN_WINDOWS
             || self.open.dictionary.size() > 3 * DICTIONARY_BYTES
         {
@@ -190,7 +198,10 @@ impl History {
             return;
         }
         for sample in batch.samples.iter().filter(|sample| sample.count > 0) {
-            let key = self.open.dictionary.key(sample, self.boot);
+            let mut key = self.open.dictionary.key(sample, self.boot);
+            if !sample.labels.is_empty() {
+                key.labels = self.open.window(sample.time).label_sets.add(&sample.labels);
+            }
             self.count(sample.time, key, sample.count);
             self.open.has_stacks |= sample.event != Event::RESIDENT;
             self.open.unwritten_nanos += if sample.event == Event::CPU { sample.weight } else { 0 };
@@ -218,9 +229,10 @@ impl History {
             }
         }
         self.cover(batch.covered.clone());
+        self.complete_until = batch.pending_since.unwrap_or(batch.covered.end);
     }
 
-    /// Interns samples without counting them. The keys are valid until the next segment begins.
+    /// Interns samples, but for their own labels, without counting them. The keys are valid until the next segment begins.
     pub fn keys(&mut self, samples: &[Sample]) -> Vec<Key> {
         let keys =
             samples.iter().map(|sample| self.open.dictionary.key(sample, self.boot)).collect();
@@ -237,6 +249,7 @@ impl History {
 
     pub fn cover(&mut self, span: Range<i64>) {
         self.open.begun.get_or_insert(span.start);
+        self.complete_until = span.end;
         match self.open.coverage.last_mut() {
             Some((_, last)) if (span.start - last.end).abs() < COVERAGE_SLACK => {
                 last.end = last.end.max(span.end)
@@ -361,9 +374,9 @@ impl History {
         // Row IDs are kept only once the transaction has committed.
         let mut new_rows = Vec::new();
         for (start, window) in open.windows.iter_mut().filter(|(_, window)| window.is_dirty) {
-            let counts =
-                Counts::new(window.counts.iter().map(|(key, count)| (*key, *count)).collect());
-            let entries = counts.len() as i64;
+            let counted = window.counts.iter().map(|(key, count)| (*key, *count)).collect();
+            let counts = Counts::new(counted, window.label_sets.clone());
+            let entries = counts.cost();
             let blob = disk::encode_counts(&counts.under(window.conditions))?;
             let row = params![window.row, start, entries, window.lost as i64, blob];
             transaction
@@ -389,6 +402,7 @@ impl History {
             *start == current && !self.folder.is_recording()
         });
         open.coverage.drain(..open.coverage.len().saturating_sub(1));
+        self.folder.set_complete_until(self.complete_until.min(now));
         self.health.stored.add(std::mem::take(&mut open.unwritten_samples));
         self.health.stored_nanos.add(std::mem::take(&mut open.unwritten_nanos));
         Ok(())
@@ -449,6 +463,8 @@ impl History {
         {
             log::warn!("{} keeps its format, and is not rolled up: {cause}", path.display());
         }
+        let complete_until = self.folder.complete_until().as_second();
+        let times = rollup::Times { now, expiry, complete_until };
         for path in self.folder.segments() {
             let is_open = path == self.open.path;
             if is_open
@@ -456,9 +472,7 @@ impl History {
             {
                 continue;
             }
-            if let Err(SegmentError::Damaged(cause)) =
-                retention::maintain(&path, is_open, now, expiry)
-            {
+            if let Err(SegmentError::Damaged(cause)) = retention::maintain(&path, is_open, times) {
                 self.set_aside(&path, &cause);
             }
         }

@@ -13,7 +13,7 @@
 //! | `stacks` | some records `Additions`: the next modules, locations and stacks |
 //! | `names` | some records `NamesOfModule`: functions and lines for locations; later rows win |
 //! | `code` | a hot function: a `Code` |
-//! | `windows` | the counts of one span of time: a `Window` |
+//! | `windows` | the counts of one span of time, with the labels of single samples: a `Window` |
 //! | `coverage` | a span in which the timers ran, in nanoseconds since 1970 |
 //!
 //! Every blob is one of [`disk::messages`], or a list of them, compressed by zstd with a checksum, and followed by
@@ -22,7 +22,7 @@
 //! empty stack.
 //!
 //! Windows form a tree too, by the tiers in [`window::TIERS`]. A window that has a `parent` is also
-//! counted in that one, which has every label but the thread ID. Old children are deleted.
+//! counted in that one, which has every label but the thread ID and those whose values never come again. Old children are deleted.
 //!
 //! Segments of [version 1](disk::v1) are read as they are, until maintenance has [written them anew](upgrade).
 

@@ -33,15 +33,15 @@ pub fn expire_damaged_files(folder: &Folder, expiry: i64) {
     }
 }
 
-/// Rolls up a segment's windows, and deletes those from before `expiry`. A closed segment goes with its last.
-pub fn maintain(path: &Path, is_open: bool, now: i64, expiry: i64) -> Result<(), SegmentError> {
+/// Rolls up a segment's windows, and deletes those that have expired. A closed segment goes with its last.
+pub fn maintain(path: &Path, is_open: bool, times: rollup::Times) -> Result<(), SegmentError> {
     let segment = Segment::open_to_write(path)?;
-    if !is_open && segment.coverage()?.iter().all(|span| span.end < expiry) {
+    if !is_open && segment.coverage()?.iter().all(|span| span.end < times.expiry) {
         folder::delete(path);
         return Ok(());
     }
     if segment.version == Version::CURRENT {
         segment.version.logs().iter().try_for_each(|log| segment.compact(log))?;
     }
-    rollup::maintain(&segment, now, expiry)
+    rollup::maintain(&segment, times)
 }

@@ -12,14 +12,22 @@ use crate::{
     segment::Segment,
     window::{self, Contents, Row, TIERS, rows},
 };
+
 /// The age in seconds at which the first two tiers give way to the next.
 const KEPT_FOR: [i64; 2] = [6 * 3600, 48 * 3600];
 /// Reading fewer entries than this is fast anyway, and a second copy would only take space.
 const WORTH_MERGING: i64 = 60_000;
 /// The most entries that are added up into one window. That bounds the memory, and fits a column.
 const MAX_MERGED: i64 = 1 << 22;
-/// No sample is this late.
-const SETTLED_AFTER: i64 = 30;
+
+#[derive(Clone, Copy)]
+pub struct Times {
+    /// These two are in nanoseconds.
+    pub now: i64,
+    pub expiry: i64,
+    /// The watermark, in seconds.
+    pub complete_until: i64,
+}
 
 /// The start of the window that contains a time, both in seconds.
 pub fn start_of(tier: usize, time: i64) -> i64 {
@@ -42,8 +50,9 @@ pub fn expired_until(expiry: i64) -> i64 {
     start_of(0, expiry.div_euclid(NANOS_PER_SECOND)).saturating_mul(NANOS_PER_SECOND)
 }
 
-/// `now` and `expiry` are in nanoseconds. Each step is a transaction that keeps totals exact.
-pub fn maintain(segment: &Segment, now: i64, expiry: i64) -> Result<(), SegmentError> {
+/// Each step is a transaction that keeps totals exact.
+pub fn maintain(segment: &Segment, times: Times) -> Result<(), SegmentError> {
+    let Times { now, expiry, complete_until } = times;
     let now = now.div_euclid(NANOS_PER_SECOND);
     expire(segment, expired_until(expiry))?;
     if segment.version != Version::CURRENT {
@@ -71,7 +80,7 @@ pub fn maintain(segment: &Segment, now: i64, expiry: i64) -> Result<(), SegmentE
             // A window that has begun to expire would be deleted again at once.
             let is_expiring = start < expiry.div_euclid(NANOS_PER_SECOND);
             let is_large = parent.is_none()
-                && age >= SETTLED_AFTER
+                && start.saturating_add(span) <= complete_until.min(now)
                 && children.len() > 1
                 && entries >= WORTH_MERGING
                 && !is_expiring;
@@ -137,7 +146,7 @@ fn merge(
     parent: Option<i64>,
 ) -> Result<i64, SegmentError> {
     let Contents { counts, lost } = window::add_up(segment, children)?;
-    let (entries, blob) = (counts.len() as i64, disk::encode_counts(&counts)?);
+    let (entries, blob) = (counts.cost(), disk::encode_counts(&counts)?);
     let mut insert =
         segment.connection.prepare_cached("INSERT INTO windows VALUES (NULL, ?, ?, ?, ?, ?, ?)")?;
     Ok(insert.insert(params![tier as i64, start, parent, entries, lost as i64, blob])?)

@@ -19,6 +19,7 @@ pub struct Row {
     pub tier: usize,
     pub start: i64,
     pub parent: Option<i64>,
+    /// See [`Counts::cost`].
     pub entries: i64,
 }
 
@@ -96,21 +97,26 @@ pub fn read(segment: &Segment, row: &Row) -> Result<Contents, SegmentError> {
     }
 }
 
-/// The sum has no thread IDs.
+/// The sum has no thread IDs, and no labels whose values never come again.
 pub fn add_up(segment: &Segment, rows: &[Row]) -> Result<Contents, SegmentError> {
     let (mut sum, mut all_lost, mut conditions, mut damaged) =
         (Counts::default(), 0_u64, Conditions::default(), Vec::new());
     // A few at a time, which bounds the memory.
     for some in rows.chunks(4) {
         let mut entries: Vec<_> = sum.entries().collect();
+        let mut label_sets = std::mem::take(&mut sum.label_sets);
         for row in some {
             let Contents { mut counts, lost } = read(segment, row)?;
             conditions += counts.conditions();
-            entries.extend(counts.entries().map(|(key, count)| (Key { tid: 0, ..key }, count)));
+            let numbers = Vec::from_iter(
+                counts.label_sets.iter().map(|it| label_sets.add(&it.without_unique())),
+            );
+            let in_sum = |key: Key| Key { tid: 0, labels: numbers[key.labels as usize], ..key };
+            entries.extend(counts.entries().map(|(key, count)| (in_sum(key), count)));
             all_lost = all_lost.saturating_add(lost);
             damaged.append(&mut counts.damaged);
         }
-        sum = Counts::new(entries);
+        sum = Counts::new(entries, label_sets);
     }
     sum.damaged = damaged;
     Ok(Contents { counts: sum.under(conditions), lost: all_lost })

@@ -12,6 +12,7 @@ use crate::{files::HISTORY_STEP_SECONDS, source::Source};
 const SETTLING_SECONDS: i64 = 1;
 
 #[derive(Clone, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "Source"))]
 pub struct About {
     pub name: String,
     /// The one that a question gets if it names none.
@@ -19,6 +20,7 @@ pub struct About {
     pub events: Vec<String>,
     devices: Vec<&'static str>,
     /// Where the last whole window of history ends. Answers about the time before it do not change.
+    #[cfg_attr(test, ts(as = "Option<String>"))]
     settled: Option<Timestamp>,
     has_history: bool,
     pub has_times: bool,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use hyper::{header, header::HeaderValue};
 use profiler_api::{
-    ApiError, http,
+    ApiError, Code, http,
     http::{Answer, JSON},
 };
 use profiler_query::{QueryError, Question, annotate, annotate::Annotation, export};
@@ -25,7 +25,8 @@ pub struct Answers {
 }
 
 #[derive(Serialize)]
-struct WithContext {
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct WithContext {
     #[serde(flatten)]
     annotation: Annotation,
     /// By line, the text around the function's own sampled lines.
@@ -42,7 +43,7 @@ impl Answers {
             (error
                 .downcast::<ApiError>()
                 .or_else(|error| error.downcast::<QueryError>().map(ApiError::from)))
-            .unwrap_or_else(|error| ApiError::new("internal", format!("{error:#}")))
+            .unwrap_or_else(|error| ApiError::new(Code::Internal, format!("{error:#}")))
         })
     }
 

@@ -4,6 +4,8 @@ mod about;
 mod answers;
 mod assets;
 pub mod standalone;
+#[cfg(test)]
+mod types;
 
 use std::{
     convert::Infallible,
@@ -17,7 +19,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use hyper::{Request, body::Incoming, header::HeaderValue, service::service_fn};
-use profiler_api::{ApiError, http, http::Answer};
+use profiler_api::{ApiError, Code, http, http::Answer};
 use profiler_profile::time::parse_duration;
 use profiler_query::{Query, Question};
 use tempfile::NamedTempFile;
@@ -154,17 +156,17 @@ impl Site {
         let (token, path) =
             request.uri().path().trim_start_matches('/').split_once('/').unwrap_or_default();
         if !http::is_loopback_host(&request) || !http::is_same_secret(token, &self.token) {
-            return Err(ApiError::new("forbidden", "open the URL that `profctl ui` printed"));
+            return Err(ApiError::new(Code::Forbidden, "open the URL that `profctl ui` printed"));
         }
         let params = http::params(&request)?;
         let Some(command) = path.strip_prefix("v1/") else {
             return assets::find(path)
-                .ok_or_else(|| ApiError::new("no_such_route", "there is no such file"));
+                .ok_or_else(|| ApiError::new(Code::NoSuchRoute, "there is no such file"));
         };
         let (reply, answer) = oneshot::channel();
         _ = self.jobs.send((command.into(), params, reply));
         answer
             .await
-            .map_err(|_| ApiError::new("internal", "the query failed: see profctl's output"))?
+            .map_err(|_| ApiError::new(Code::Internal, "the query failed: see profctl's output"))?
     }
 }

@@ -16,9 +16,7 @@ use super::{Backend, cursor::Cursor, request::Request, round::Round, series};
 
 /// History's shortest window.
 const GRAIN: i64 = 10;
-/// A sample may wait ten seconds for its binary.
-const SETTLED_AFTER: i64 = 11;
-/// Each daemon pushes later than that by a random part of the interval, up to this, so that a fleet's requests are spread.
+/// Each daemon pushes a window after its end by a random part of the interval, up to this, so that a fleet's requests are spread.
 const MAX_DELAY: Duration = Duration::from_secs(60);
 /// A cursor that is further ahead of the clock than this was set by another clock.
 const MAX_AHEAD: i64 = 120;
@@ -57,7 +55,7 @@ pub struct Delivery {
     events: EventSet,
     /// Whether a part of the last window was given up after errors.
     has_given_up: bool,
-    /// How long a settled window waits.
+    /// How long a window waits after its end.
     delay: Duration,
 }
 
@@ -76,7 +74,7 @@ fn random_part(of: Duration) -> Duration {
 
 /// Until a window that ends at `end` is due.
 fn time_until_due(end: i64, delay: Duration, now: Timestamp) -> Option<Duration> {
-    let due = time(end + SETTLED_AFTER).checked_add(delay).ok()?;
+    let due = time(end).checked_add(delay).ok()?;
     due.duration_since(now).try_into().ok()
 }
 
@@ -186,26 +184,22 @@ impl Delivery {
         self.update(|status| status.done_until = Some(time(done)))
     }
 
-    /// Returns the settled part of history, once it reaches `end`; or `None` if the clock is set back.
+    /// Returns the complete part of history, once it reaches `end`; or `None` if the clock is set back.
     fn wait_until_stored(&self, done: i64, end: i64) -> Result<Option<Range<i64>>, Stopped> {
         loop {
-            let age = Timestamp::now().as_second() - end;
-            if end + age < done - MAX_AHEAD {
+            if Timestamp::now().as_second() < done - MAX_AHEAD {
                 return Ok(None);
             } else if let Some(left) = time_until_due(end, self.delay, Timestamp::now()) {
                 self.sleep(left.min(Duration::from_secs(60)))?;
                 continue;
-            } else if age < 120 {
+            } else if self.engine.synced_until() < time(end) {
                 self.engine.sync_unasked();
             }
-            match self.engine.folder().contents().span.map(|span| (span.start, span.end)) {
-                Some((first, last)) if last.as_second() >= end => {
-                    return Ok(Some(
-                        first.as_second()..last.as_second().min(end + age - SETTLED_AFTER),
-                    ));
-                }
-                // The disk is full, and the samples wait in memory.
-                _ => self.sleep(Duration::from_secs(5))?,
+            let complete_until = self.engine.synced_until().as_second();
+            match (complete_until >= end).then(|| self.engine.folder().contents().span).flatten() {
+                Some(span) => return Ok(Some(span.start.as_second()..complete_until)),
+                // Samples wait for a binary or the next census, or in memory for a disk that is full.
+                None => self.sleep(Duration::from_secs(2))?,
             }
         }
     }
@@ -328,7 +322,7 @@ mod tests {
                 |_| time_until_due(600, random_part(Duration::from_secs(interval)), time(600));
             BTreeSet::from_iter((0..1000).map(of_host).map(|it| it.unwrap().as_secs()))
         };
-        assert_eq!(seconds_after_end(30), BTreeSet::from_iter(11..41));
-        assert_eq!(seconds_after_end(3600), BTreeSet::from_iter(11..71));
+        assert_eq!(seconds_after_end(30), BTreeSet::from_iter(0..30));
+        assert_eq!(seconds_after_end(3600), BTreeSet::from_iter(0..60));
     }
 }

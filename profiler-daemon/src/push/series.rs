@@ -31,6 +31,8 @@ pub const NEEDS: Needs = Needs {
         key::CGROUP,
         key::TEAM,
         key::OVERSUBSCRIBED,
+        key::TRACE_ID,
+        key::SPAN_ID,
     ]),
     ..Needs::ALL_BUT_STEPS
 };

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Instant};
 use hyper::{Request, body::Incoming};
 use jiff::{Timestamp, ZonedDateTime};
 use profiler_api::{
-    ApiError, http,
+    ApiError, Code, http,
     http::{Answer, JSON, response},
 };
 use profiler_engine::Ranges;
@@ -13,9 +13,6 @@ use profiler_profile::{Event, time::Span};
 use profiler_query::{QueryError, Question, Reply};
 
 use super::{CONNECTION_TIMEOUT, QUEUED_CONNECTION_TIMEOUT, Server, metrics, peers::Peer};
-
-/// A range that ends earlier than this has all its samples on disk already.
-const SETTLED: jiff::SignedDuration = jiff::SignedDuration::from_secs(90);
 
 /// When a question came. However long it then waits, it is about that moment.
 #[derive(Clone)]
@@ -61,7 +58,7 @@ async fn route(
     let command = path.strip_prefix("/v1/").filter(|command| Question::COMMANDS.contains(command));
     let command = command.ok_or_else(|| {
         ApiError::new(
-            "no_such_route",
+            Code::NoSuchRoute,
             format!("there is no route {path}: try /v1/top or /v1/status"),
         )
     })?;
@@ -88,7 +85,8 @@ pub(super) fn answer(
     profiler_engine::machine::resolve_user(&mut question.query_mut().selection)?;
 
     let ranges = Ranges::of(&question, &now)?;
-    if now.timestamp().duration_since(ranges.selected.end) < SETTLED {
+    let end = ranges.base.map_or(ranges.selected, |base| base.hull(ranges.selected)).end;
+    if end > server.engine.synced_until() {
         server.sync(asked);
     }
     let mut archive = server.engine.archive();
@@ -102,23 +100,22 @@ pub(super) fn answer(
         .as_deref()
         .and_then(|it| it.parse().ok())
         .unwrap_or(Event::CPU);
+    let mut is_history_missing = false;
     let message = if event == Event::HEAP {
         "the daemon does not sample the heap, as that slows a process down: use `profctl record --event heap` with --pid or a command".into()
     } else if server.engine.samples(event) || server.engine.events().contains(&event) {
         let explanation =
             explain_emptiness(server, &cause, ranges.selected, extent.covered, only_user);
-        let of_history = extent
-            .warnings
-            .into_iter()
-            .filter(|it| extent.covered.is_some() && it.contains("history"));
-        of_history.fold(explanation, |text, warning| text + "; " + &warning)
+        is_history_missing = !extent.missing.is_empty();
+        let of_history = extent.missing.iter().filter(|_| extent.covered.is_some());
+        of_history.fold(explanation, |text, warning| text + "; " + warning)
     } else {
         format!(
             "{cause}, as the daemon does not sample {event}: add it to `events` in its \
              configuration and reload it, or use `profctl record --event {event}`"
         )
     };
-    Err(ApiError::new(ApiError::NO_SAMPLES, message))
+    Err(ApiError { is_history_missing, ..ApiError::new(Code::NoSamples, message) })
 }
 
 fn explain_emptiness(

@@ -7,7 +7,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use hyper::{Request, body::Incoming, header, header::HeaderValue, service::service_fn};
 use jiff::Timestamp;
 use profiler_api::{
-    ApiError, http,
+    ApiError, Code, http,
     http::{Answer, is_loopback_host, is_same_secret},
 };
 use profiler_profile::{Profile, memory, time::Span};
@@ -100,8 +100,9 @@ impl Http {
     /// `go tool pprof` can send a token only as the password in its URL.
     fn admit(&self, request: &Request<Incoming>) -> Result<(), ApiError> {
         let Some(path) = &self.token_file else {
-            let refusal =
-                || ApiError::new("forbidden", "the Host header must name this machine's loopback");
+            let refusal = || {
+                ApiError::new(Code::Forbidden, "the Host header must name this machine's loopback")
+            };
             return is_loopback_host(request).then_some(()).ok_or_else(refusal);
         };
         let token =
@@ -121,14 +122,14 @@ impl Http {
             )
         };
         let refusal =
-            || ApiError::new("unauthorized", "give the token, as a bearer's or as a password");
+            || ApiError::new(Code::Unauthorized, "give the token, as a bearer's or as a password");
         given().filter(|given| is_same_secret(given, &token)).map(drop).ok_or_else(refusal)
     }
 }
 
 fn refusal(error: ApiError) -> Answer {
     let mut response = error.response();
-    if error.code == "unauthorized" {
+    if error.code == Code::Unauthorized {
         let challenge = HeaderValue::from_static("Basic realm=\"profiler\"");
         response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
     }
@@ -143,10 +144,13 @@ impl State {
             "/metrics" => return routes::status(self.server.clone(), true).await,
             "/debug/pprof/profile" => {}
             _ => {
-                return Err(ApiError::new("no_such_route", "try /metrics or /debug/pprof/profile"));
+                return Err(ApiError::new(
+                    Code::NoSuchRoute,
+                    "try /metrics or /debug/pprof/profile",
+                ));
             }
         }
-        let bad_request = |cause: String| ApiError::new(ApiError::BAD_REQUEST, cause);
+        let bad_request = |cause: String| ApiError::new(Code::BadRequest, cause);
         let seconds =
             params.extract_if(.., |(name, _)| name == "seconds").last().map(|(_, text)| text);
         let seconds = seconds.map_or(Some(DEFAULT_SECONDS), |text| text.parse().ok());

@@ -1,9 +1,10 @@
 //! What an OpenMP runtime is doing, as its entry points tell.
 
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 /// A marker after the runtime's frames names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, TS)]
 #[serde(rename_all = "snake_case")]
 pub enum Activity {
     Barrier,

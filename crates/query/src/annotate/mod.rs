@@ -15,6 +15,7 @@ use profiler_profile::{
     symbols::SymbolFrame,
 };
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::{
     FunctionName, Query, QueryError, Reply, Row, Summary, View,
@@ -54,12 +55,13 @@ impl Kind for Options {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Annotation {
     #[serde(flatten)]
     pub summary: Summary,
     pub function: Row,
     /// When the binary was last modified, if known. A newer source may not be what was compiled.
+    #[ts(as = "Option<String>")]
     pub built: Option<Timestamp>,
     /// The function's sampled lines in order, each followed by the lines inlined there.
     pub lines: Vec<AnnotatedLine>,
@@ -67,7 +69,7 @@ pub struct Annotation {
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, TS)]
 pub struct AnnotatedLine {
     /// 0 in the function itself, 1 in one that is inlined into it, and so on.
     pub depth: usize,
@@ -80,16 +82,19 @@ pub struct AnnotatedLine {
     pub total: f64,
     /// With counts: how often its busiest instruction ran, and the work of all, those inlined there included.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub executions: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub flop: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub bytes: Option<u64>,
     /// The line's text. The daemon never reads sources, so only profctl gives it.
     pub source: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct AnnotatedInstruction {
     /// In hexadecimal.
     pub address: String,

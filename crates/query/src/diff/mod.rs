@@ -12,6 +12,7 @@ use profiler_profile::{
     time::{Span, TimeError, check_time, resolve_range},
 };
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use self::{matching::Noise, trees::Trees};
 use crate::{
@@ -98,7 +99,7 @@ pub enum Format {
     Trees,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize, TS)]
 #[serde(rename_all = "lowercase")]
 pub enum Scale {
     /// As they are: for two runs of one job
@@ -110,7 +111,7 @@ pub enum Scale {
     Total,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Diff {
     #[serde(flatten)]
     pub summary: Summary,
@@ -126,14 +127,15 @@ pub struct Diff {
     pub regressions: Vec<Change>,
 }
 
-#[derive(Serialize)]
-struct WithTrees {
+#[derive(Serialize, TS)]
+#[ts(rename = "Comparison")]
+pub(crate) struct WithTrees {
     #[serde(flatten)]
     diff: Diff,
     trees: Trees,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, TS)]
 pub struct Change {
     pub name: String,
     pub module: String,

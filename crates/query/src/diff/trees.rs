@@ -4,6 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use profiler_profile::memory;
 use rustc_hash::FxBuildHasher;
 use serde::Serialize;
+use ts_rs::TS;
 
 use super::matching::{self, Key, Noise};
 use crate::{
@@ -15,14 +16,15 @@ use crate::{
 /// About what a path takes, with its place in the table and in the columns.
 const PATH_BYTES: usize = 96;
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub(super) struct Trees {
     selection: Side,
     base: Side,
 }
 
 /// The columns have the root, and then the tree's nodes.
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
+#[ts(rename = "ComparedFlame")]
 struct Side {
     /// A base's is not scaled.
     #[serde(flatten)]

@@ -2,6 +2,7 @@
 
 use profiler_profile::{FrameKind, Module, ProblemKind, Truncation};
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 const SYSTEM_FOLDERS: [&str; 7] =
     ["/usr/bin/", "/usr/sbin/", "/usr/lib/", "/usr/lib64/", "/usr/libexec/", "/lib/", "/bin/"];
@@ -10,7 +11,7 @@ const SYSTEM_FOLDERS: [&str; 7] =
 const UNREAD_INTERPRETERS: [&str; 4] = ["bash", "dash", "libR", "libtcl"];
 const ONLY_NAMES: &str = "this file has nothing but names: ask the profile that it was made from";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Advice {
     /// A stable name for the kind of problem.
     pub code: String,

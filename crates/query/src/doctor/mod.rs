@@ -7,6 +7,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use clap::Args;
 use profiler_profile::{Dictionary, FrameKind, Location, LocationId, ModuleId, Part, Truncation};
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 pub use self::advice::Advice;
 pub(crate) use self::advice::remedy_for_lines;
@@ -34,7 +35,7 @@ impl Kind for Options {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, TS)]
 pub struct Diagnosis {
     #[serde(flatten)]
     pub summary: Summary,
@@ -47,7 +48,7 @@ pub struct Diagnosis {
 }
 
 /// The last three percentages are of the module's frames, weighted by their samples.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct ModuleReport {
     pub name: String,
     pub path: String,

@@ -15,6 +15,7 @@ use profiler_profile::{
     wait,
 };
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use self::{
     causes::{Causes, Side},
@@ -64,7 +65,7 @@ impl AcrossEvents for Options {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Explanation {
     /// Of the first event that was compared.
     #[serde(flatten)]
@@ -77,7 +78,8 @@ pub struct Explanation {
     pub more_rows: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
+#[ts(rename = "Finding")]
 pub struct Change {
     /// Of the processes.
     pub name: Option<String>,

@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 
 use clap::Args;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 pub use self::reasons::Reason;
 use crate::{
@@ -42,7 +43,7 @@ impl Kind for Options {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, TS)]
 pub struct Loops {
     #[serde(flatten)]
     pub summary: Summary,
@@ -55,7 +56,7 @@ pub struct Loops {
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Times {
     #[serde(rename = "self")]
     pub own: f64,
@@ -64,7 +65,8 @@ pub struct Times {
     pub total_percent: f64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
+#[ts(rename = "Loop")]
 pub struct LoopRow {
     pub name: String,
     /// The machine function.
@@ -93,7 +95,8 @@ pub struct LoopRow {
 }
 
 /// One of the machine loops that the compiler has made of it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
+#[ts(rename = "MachineLoop")]
 pub struct Part {
     pub address: String,
     pub arithmetic: String,

@@ -5,6 +5,7 @@ use profiler_machine_code::{
     effect::{Effect, Operation},
 };
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::study::{Study, Trips};
 
@@ -13,7 +14,7 @@ const NOTABLE_SHARE: f64 = 0.05;
 /// With fewer sums than this, additions wait for each other.
 const ENOUGH_SUMS: usize = 4;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Reason {
     /// `call`, `reduction`, `dependence`, `division`, `gather`, `stride`, `conversion`, `short`, `narrow` or `switch`.
     pub kind: String,

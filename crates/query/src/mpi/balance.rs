@@ -2,6 +2,7 @@
 
 use profiler_profile::Event;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use super::Tally;
 use crate::{Row, View, summary::percent};
@@ -11,7 +12,7 @@ const SIGMAS: f64 = 3.0;
 const MAX_FUNCTIONS: usize = 10;
 
 /// A function in which the slowest rank spends more than the others. It includes the C library and the kernel below it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Excess {
     pub name: String,
     pub module: String,

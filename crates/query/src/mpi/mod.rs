@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use clap::{Args, ValueEnum};
 use profiler_profile::{Event, FunctionId, Labels, Needs, key};
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 pub use self::balance::Excess;
 use self::{balance::Balance, library::Library};
@@ -47,8 +48,9 @@ impl Kind for Options {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize, TS)]
 #[serde(rename_all = "lowercase")]
+#[ts(rename = "MpiGrouping")]
 pub enum Grouping {
     /// A call at one line of the program
     #[default]
@@ -57,7 +59,7 @@ pub enum Grouping {
     Call,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Mpi {
     #[serde(flatten)]
     pub summary: Summary,
@@ -76,7 +78,7 @@ pub struct Mpi {
     pub excess: Vec<Excess>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Rank {
     pub rank: u32,
     pub host: Option<String>,
@@ -88,7 +90,8 @@ pub struct Rank {
     pub other: f64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
+#[ts(rename = "MpiCall")]
 pub struct Call {
     pub name: String,
     pub caller: Option<String>,

@@ -5,6 +5,7 @@ use profiler_profile::{
     text,
 };
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 const MIB: f64 = (1 << 20) as f64;
 const SHIPPED: [(&str, &str); 3] = [
@@ -15,7 +16,7 @@ const SHIPPED: [(&str, &str); 3] = [
 /// All CPUs of the machine that the pack was made on, with their widest vectors.
 const HOST: &str = "host";
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, TS)]
 #[serde(try_from = "f64")]
 pub struct Positive(pub f64);
 
@@ -27,7 +28,7 @@ impl TryFrom<f64> for Positive {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 #[serde(deny_unknown_fields)]
 pub struct Device {
     pub name: String,
@@ -44,8 +45,9 @@ pub struct Device {
 }
 
 /// All the caches of one level together.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 #[serde(deny_unknown_fields)]
+#[ts(rename = "DeviceCache")]
 pub struct Cache {
     pub mib: Positive,
     pub gb_per_second: Positive,

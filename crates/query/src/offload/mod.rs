@@ -8,6 +8,7 @@ use std::{cmp::Reverse, fmt, ops::RangeInclusive, path::Path, str::FromStr};
 
 use clap::Args;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use self::kernels::Kernel;
 pub use self::{device::Device, model::Estimate};
@@ -94,7 +95,7 @@ impl fmt::Display for Place {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Offload {
     #[serde(flatten)]
     pub summary: Summary,
@@ -111,7 +112,7 @@ pub struct Offload {
 }
 
 /// A loop with those within it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Nest {
     pub name: String,
     /// For the body of a parallel region, the function that opens it.

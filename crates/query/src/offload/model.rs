@@ -5,12 +5,13 @@
 //! straight through its arrays is held back by its instructions, so there the multiple is of the arithmetic alone.
 
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use super::{device::Device, kernels::Kernel};
 use crate::placement::Placement;
 
 /// Seconds on the device, for the whole run.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, TS)]
 pub struct Estimate {
     pub compute: f64,
     pub bandwidth: f64,

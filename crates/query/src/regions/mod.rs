@@ -12,6 +12,7 @@ use profiler_profile::{
     parallel::{Stitch, outlined_from},
 };
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 pub use self::waits::Wait;
 use self::{
@@ -56,8 +57,9 @@ impl Kind for Options {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize, TS)]
 #[serde(rename_all = "lowercase")]
+#[ts(rename = "RegionGrouping")]
 pub enum Grouping {
     /// A row for each region, with the sums of all processes
     #[default]
@@ -66,7 +68,7 @@ pub enum Grouping {
     Process,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Regions {
     #[serde(flatten)]
     pub summary: Summary,
@@ -81,7 +83,7 @@ pub struct Regions {
 }
 
 /// The row's `self` is the useful time, and its `total` includes the spinning.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Region {
     #[serde(flatten)]
     pub row: Row,
@@ -97,6 +99,7 @@ pub struct Region {
     pub waits: Vec<Wait>,
     /// With `--by process`, for a process of an MPI job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub rank: Option<u32>,
     /// These need a profile of ours, of CPU time, with all the region's samples.
     pub threads: Option<u32>,
@@ -109,7 +112,7 @@ pub struct Region {
     pub imbalance_percent: Option<f64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Caller {
     pub name: String,
     pub total: f64,

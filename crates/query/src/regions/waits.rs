@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 
 use profiler_profile::{FunctionId, parallel::Activity};
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use super::{ranked, walk::Walk};
 use crate::{View, summary::percent};
 
 const MAX_WAITS: usize = 16;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
+#[ts(rename = "RegionWait")]
 pub struct Wait {
     pub activity: Activity,
     pub total: f64,

@@ -7,6 +7,7 @@ use std::{cmp::Reverse, rc::Rc};
 use clap::{Args, ValueEnum};
 use profiler_profile::machine::Machine;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::{
     Body, Query, QueryError, Reply, View,
@@ -57,7 +58,7 @@ pub enum Format {
     Svg,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Roofline {
     #[serde(flatten)]
     pub loops: Loops,
@@ -67,7 +68,7 @@ pub struct Roofline {
     pub functions: Vec<FunctionRow>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct FunctionRow {
     pub function: String,
     pub module: String,

@@ -14,6 +14,7 @@ use profiler_machine_code::{
 };
 use profiler_profile::{code::CodeSource, counts::FunctionCounts};
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 pub use self::{source_loop::SourceLoops, trips::Trips};
 use crate::{
@@ -46,7 +47,7 @@ pub struct Study<'a> {
 }
 
 /// A hot function that has no counts.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Uncounted {
     pub function: String,
     pub module: String,

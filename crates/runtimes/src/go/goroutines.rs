@@ -1,18 +1,14 @@
-//! The goroutines that wait. No thread blocks for them, so only the runtime's list shows them.
+//! The goroutines that wait.
 //!
 //! `allgs` is a slice of pointers to every `g`. A `g` begins with its stack's bounds, and has the registers with which
 //! it stopped. Its status and its ID follow each other, at a place that differs between releases. The first has the ID 1.
 
-use profiler_capture::{RawSample, sideband::task_name};
-use profiler_common::{Goroutine, SMALL_STACK, Sample, UserRegisters};
-use profiler_profile::Event;
+use profiler_common::UserRegisters;
 
 use super::variables::Subject;
+use crate::tasks::{Tasks, WaitingTask};
 
-/// Of more, a random one in `n` is read and weighs `n`.
-const MAX_READ: u64 = 512;
 const MAX_GOROUTINES: u64 = 1 << 26;
-const MAX_BYTES: u64 = 8 << 20;
 /// Words of a `g`.
 const SAVED_SP: usize = 7;
 const SAVED_PC: usize = 8;
@@ -23,43 +19,46 @@ const WAITING: u32 = 4;
 /// Is added to a status while the collector scans the stack.
 const SCAN: u32 = 0x1000;
 
-/// The slice's pointer and length, and where a `g` has its status.
-fn find_list(subject: &Subject<'_>) -> Option<(u64, u64, usize)> {
-    subject.variables.goroutines.iter().find_map(|address| {
-        let [list, len, capacity]: [u64; 3] = subject.variable(*address)?;
-        let first: G = ((1..=capacity.min(MAX_GOROUTINES)).contains(&len))
-            .then(|| subject.read(subject.read(list)?))??;
-        Some((list, len, STATUS.into_iter().find(|status| first[status + 1] == 1)?))
-    })
+pub struct Goroutines<'a> {
+    subject: &'a Subject<'a>,
+    /// The slice's pointer and length.
+    list: u64,
+    len: u64,
+    /// Where a `g` has its status.
+    status: usize,
 }
 
-pub fn read(subject: &Subject<'_>, interval: u64) -> Option<Vec<RawSample>> {
-    let ((list, len, status), mut room) = (find_list(subject)?, MAX_BYTES);
-    let stride = len.div_ceil(MAX_READ);
-    let read = |first: u64| {
-        // Each run of the list has its own choice, as programs start their goroutines in patterns.
-        let index = Some(first + fastrand::u64(..stride)).filter(|index| *index < len)?;
-        let address = subject.read(list + 8 * index)?;
-        let g: G = subject.read(address).filter(|g: &G| g[status] as u32 & !SCAN == WAITING)?;
-        let ([stack_low, stack_high], sp) = ([g[0], g[1]], g[SAVED_SP]);
-        let len = stack_high.checked_sub(sp)?.min(SMALL_STACK).min(room);
-        let words = subject.words(sp, len / 8)?;
-        room -= len;
-        // One that has run meanwhile is left out.
-        subject.read(address).filter(|now: &G| {
-            now[..=SAVED_PC] == g[..=SAVED_PC] && now[status] as u32 & !SCAN == WAITING
-        })?;
-        let mut sample = RawSample::new(Sample {
-            event: Event::GOROUTINES.index().into(),
-            weight: interval * stride,
-            thread_name: task_name(b"[goroutines]"),
-            stack_end: stack_high,
-            goroutine: Goroutine { stack_low, stack_high, ..Goroutine::default() },
+impl<'a> Goroutines<'a> {
+    pub fn find(subject: &'a Subject<'a>) -> Option<Self> {
+        subject.variables.goroutines.iter().find_map(|address| {
+            let [list, len, capacity]: [u64; 3] = subject.variable(*address)?;
+            let first: G = ((1..=capacity.min(MAX_GOROUTINES)).contains(&len))
+                .then(|| subject.read(subject.read(list)?))??;
+            let status = STATUS.into_iter().find(|status| first[status + 1] == 1)?;
+            Some(Self { subject, list, len, status })
+        })
+    }
+}
+
+impl Tasks for Goroutines<'_> {
+    const NAME: &'static str = "[goroutines]";
+
+    fn count(&self) -> u64 {
+        self.len
+    }
+
+    fn waiting(&self, index: u64, max_bytes: u64) -> Option<WaitingTask> {
+        let address = self.subject.read(self.list + 8 * index)?;
+        let read_if_waiting =
+            || self.subject.read(address).filter(|g: &G| g[self.status] as u32 & !SCAN == WAITING);
+        let g = read_if_waiting()?;
+        let (stack_bounds, sp) = (g[0]..g[1], g[SAVED_SP]);
+        let stack = self.subject.words(sp, stack_bounds.end.checked_sub(sp)?.min(max_bytes) / 8)?;
+        read_if_waiting().filter(|now| now[..=SAVED_PC] == g[..=SAVED_PC])?;
+        Some(WaitingTask {
             registers: UserRegisters::in_call(g[SAVED_PC], sp),
-            ..subject.sample
-        });
-        sample.stack.push(sp, bytemuck::cast_slice(&words));
-        Some(sample)
-    };
-    Some((0..len).step_by(stride as usize).filter_map(read).collect())
+            stack_bounds,
+            stack,
+        })
+    }
 }

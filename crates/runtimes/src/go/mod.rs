@@ -26,8 +26,11 @@ use profiler_sys::memory::ProcessMemory;
 use profiler_unwind::{Cursor, Step};
 use serde::{Deserialize, Serialize};
 
-use self::variables::{Subject, Variables};
-use crate::{Context, Detection, Instance, Loader, Runtime, StackFrame, Survey, Surveyed};
+use self::{
+    goroutines::Goroutines,
+    variables::{Subject, Variables},
+};
+use crate::{Context, Detection, Instance, Loader, Runtime, StackFrame, Survey, Surveyed, tasks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Special {
@@ -272,8 +275,10 @@ impl Instance for Process {
             let user = Some(sample.uid).filter(|_| flags & sample_flag::PRIVATE == 0);
             let Ok(memory) = ProcessMemory::open(sample.pid, user) else { return surveyed };
             let subject = Subject { memory, variables: &variables, bias, sample };
-            if events.has(Event::OFF_CPU) {
-                surveyed.samples = goroutines::read(&subject, interval).unwrap_or_default();
+            if events.has(Event::OFF_CPU)
+                && let Some(goroutines) = Goroutines::find(&subject)
+            {
+                surveyed.samples = tasks::sample(&goroutines, &sample, interval);
             }
             if events.has(Event::ALLOCATED) {
                 heap.lock().unwrap_or_else(PoisonError::into_inner).read(

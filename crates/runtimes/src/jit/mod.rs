@@ -30,7 +30,9 @@ use self::{
     table::Table,
     unnamed::Unnamed,
 };
-use crate::{Context, Detection, Instance, Loader, Now, Output, Runtime, StackFrame, Urgency};
+use crate::{
+    Context, Detection, Instance, Loader, Now, Output, Pace, Runtime, StackFrame, Urgency,
+};
 
 /// How often the files of a process that runs are read.
 const READ_NANOS: u64 = SECOND / 10;
@@ -268,7 +270,7 @@ impl Instance for CodeMaps {
             self.set_problem(frame.module.info.problem.clone());
         }
         // It may put other code at these addresses at any moment.
-        context.output.drain_soon = true;
+        context.output.pace.drain_within(Pace::SOON);
         self.schedule.sampled_at = self.schedule.read_at.max(header.time);
         self.advance(header.time, context.output);
 
@@ -290,7 +292,7 @@ impl Instance for CodeMaps {
         None
     }
 
-    fn poll(&mut self, now: Now, urgency: Urgency, output: &mut Output) -> bool {
+    fn poll(&mut self, now: Now, urgency: Urgency, output: &mut Output) -> Option<u64> {
         if let Ok((reader, update)) = self.readings.1.try_recv() {
             self.reader = Some(reader);
             self.apply(update, output);
@@ -302,8 +304,7 @@ impl Instance for CodeMaps {
         if self.schedule.is_due(now.monotonic, !self.unnamed.is_empty()) {
             self.start_reading(now.monotonic);
         }
-        self.schedule.asked_at.is_some()
-            && now.monotonic < self.schedule.read_at + READ_TIMEOUT_NANOS
+        self.schedule.asked_at.map(|_| self.schedule.read_at + READ_TIMEOUT_NANOS)
     }
 
     /// A process that has ended gets one more reading.

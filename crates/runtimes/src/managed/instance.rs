@@ -14,7 +14,7 @@ use super::{
     CodeRanges, Name, Shared, StackWalker, Thread, Walked,
     reader::{Answers, Batch, Failure, Reader, SampleKey},
 };
-use crate::{Context, Instance, Now, Output, Stack, StackFrame, Urgency};
+use crate::{Context, Instance, Now, Output, Pace, Stack, StackFrame, Urgency};
 
 /// For the caches of one process, and of all together.
 const MAX_BYTES: usize = 8 << 20;
@@ -164,8 +164,10 @@ impl Process {
             attachment: context.sample.attachment.clone(),
         };
         self.wanted.push((key, thread));
-        context.output.needs_process = true;
-        context.output.drain_at_once |= header.time < self.first_sampled + YOUTH_NANOS;
+        context.output.pace.drain_before_exit();
+        if header.time < self.first_sampled + YOUTH_NANOS {
+            context.output.pace.drain_within(Pace::AT_ONCE);
+        }
         Some(Step::Pending)
     }
 
@@ -212,8 +214,12 @@ impl Process {
                 (progress.next, progress.is_waiting) = (0, false);
             }
         }
-        output.drain_soon |= answers.is_changing;
-        output.drain_at_once |= answers.was_late;
+        if answers.is_changing {
+            output.pace.drain_within(Pace::SOON);
+        }
+        if answers.was_late {
+            output.pace.drain_within(Pace::AT_ONCE);
+        }
         output.is_newly_ready = true;
     }
 }
@@ -259,7 +265,7 @@ impl Instance for Process {
         }
     }
 
-    fn poll(&mut self, now: Now, _: Urgency, output: &mut Output) -> bool {
+    fn poll(&mut self, now: Now, _: Urgency, output: &mut Output) -> Option<u64> {
         if let Ok(reading) = self.readings.1.try_recv() {
             self.finish_reading(reading, now.monotonic, output);
         }
@@ -268,7 +274,7 @@ impl Instance for Process {
             reader.trim(0);
             self.set_bytes(0);
         }
-        false
+        None
     }
 
     fn dispatch(&mut self, now: Now) {

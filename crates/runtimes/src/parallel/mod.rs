@@ -37,7 +37,9 @@ use self::{
     scheduling::Scheduling,
     shape::Shape,
 };
-use crate::{Context, Detection, Instance, Loader, Now, Output, Runtime, StackFrame, Urgency};
+use crate::{
+    Context, Detection, Instance, Loader, Now, Output, Pace, Runtime, StackFrame, Urgency,
+};
 
 const HOLD_NANOS: i64 = NANOS_PER_SECOND * 3 / 4;
 const ACTIVE_NANOS: i64 = 10 * NANOS_PER_SECOND;
@@ -127,7 +129,9 @@ impl Stitcher {
             self.shared.sleepers_spent_until.set(spent_until.max(time) + cost);
             self.sleepers_asked_at = Some(time);
             output.read_sleepers.push(self.process);
-            output.needs_process |= self.program.has_sleeping_primary;
+            if self.program.has_sleeping_primary {
+                output.pace.drain_before_exit();
+            }
         }
     }
 
@@ -159,9 +163,8 @@ impl Stitcher {
         };
         if let Some(threads) = self.program.stitch(&mut sample, &shape, marker) {
             let cpus = self.scheduling.map_or(threads, |it| it.cpus);
-            let labels = Arc::make_mut(&mut sample.task.labels);
-            labels.add(key::TEAM, Team { threads, cpus });
-            labels.extend(self.is_oversubscribed.then_some((key::OVERSUBSCRIBED, true)));
+            sample.labels.add(key::TEAM, Team { threads, cpus });
+            sample.labels.extend(self.is_oversubscribed.then_some((key::OVERSUBSCRIBED, true)));
         }
         self.name_activity(&mut sample.frames, own_frames, shape.is_worker().then(|| stitch.get()));
         output.samples.push(sample);
@@ -234,14 +237,14 @@ impl Instance for Stitcher {
         self.program.thread_exited(tid, time);
     }
 
-    fn poll(&mut self, now: Now, urgency: Urgency, output: &mut Output) -> bool {
+    fn poll(&mut self, now: Now, urgency: Urgency, output: &mut Output) -> Option<u64> {
         for reading in self.readings.1.try_iter() {
             self.is_oversubscribed =
                 reading.is_oversubscribed_since(&self.scheduling.unwrap_or_default());
             self.scheduling = Some(reading);
         }
         // Distances are taken either way, as the clock may have been set back.
-        let (now, age) = (now.wall(), |time: i64| (now.wall() - time).abs());
+        let age = |time: i64| (now.wall() - time).abs();
         self.sleepers_asked_at.take_if(|asked| age(*asked) > HOLD_NANOS + READ_TIMEOUT_NANOS);
         let hold = if self.sleepers_asked_at.is_some() { 3 * HOLD_NANOS } else { HOLD_NANOS };
         while self
@@ -253,10 +256,16 @@ impl Instance for Stitcher {
         }
 
         // Old evidence keeps the files of its frames open.
-        let oldest_held = self.held.front().map_or(now, |(sample, _)| sample.time);
-        self.program.forget_before(oldest_held.min(now) - HOLD_NANOS);
-        output.drain_soon |= age(self.program.last_seen) < ACTIVE_NANOS;
-        self.sleepers_asked_at.is_some()
+        let oldest_held = self.holds_since().unwrap_or(i64::MAX);
+        self.program.forget_before(oldest_held.min(now.wall()) - HOLD_NANOS);
+        if age(self.program.last_seen) < ACTIVE_NANOS {
+            output.pace.drain_within(Pace::SOON);
+        }
+        self.sleepers_asked_at.map(|it| now.monotonic_time_of(it + HOLD_NANOS + READ_TIMEOUT_NANOS))
+    }
+
+    fn holds_since(&self) -> Option<i64> {
+        self.held.front().map(|(sample, _)| sample.time)
     }
 
     fn finish(&mut self) -> bool {

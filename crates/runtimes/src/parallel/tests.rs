@@ -111,7 +111,7 @@ fn a_worker_is_held_until_the_primary_thread_has_shown_its_callers() {
         "{stacks:?}"
     );
     assert_eq!(
-        samples.iter().filter(|it| it.task.labels.get(key::TEAM).is_some()).count(),
+        samples.iter().filter(|it| it.labels.get(key::TEAM).is_some()).count(),
         1,
         "one sample a tick measures wall time"
     );
@@ -142,6 +142,6 @@ fn samples_that_come_late_do_not_lengthen_a_region() {
         (0..20).for_each(|tick| program.sample(10 * tick, tid, stack));
     }
     let samples = program.poll(5000);
-    let ticks = samples.iter().filter(|it| it.task.labels.get(key::TEAM).is_some()).count();
+    let ticks = samples.iter().filter(|it| it.labels.get(key::TEAM).is_some()).count();
     assert_eq!((samples.len(), ticks), (40, 20));
 }

@@ -110,7 +110,7 @@ impl Blocks {
     ) {
         let began = missed.end;
         let limit = if sample.weight > 1 { began + LONG_BLOCK } else { u64::MAX };
-        let is_on_lock = sample.task.labels.get(key::WAIT) == Some(wait::LOCK);
+        let is_on_lock = sample.labels.get(key::WAIT) == Some(wait::LOCK);
         self.unsettled.push(Block {
             sample,
             charged_until: began,
@@ -120,6 +120,16 @@ impl Blocks {
             is_on_lock,
             outcome,
         });
+    }
+
+    pub fn pending_since(&self) -> Option<u64> {
+        let reaches = |Block { charged_until, least_end, missed, .. }: &Block| match least_end
+            .saturating_sub(*charged_until)
+        {
+            0 => *charged_until,
+            owed => missed.end.saturating_sub(owed).max(missed.start).min(*charged_until),
+        };
+        self.unsettled.iter().map(reaches).min()
     }
 
     /// Hands on the blocks that have ended, and those that go on if it is time or `is_urgent`.
@@ -167,6 +177,7 @@ impl Blocks {
                     count: 0,
                     is_repeat: false,
                     task: sample.task.clone(),
+                    labels: Default::default(),
                     frames: Vec::new(),
                     ..*sample
                 });
@@ -241,7 +252,11 @@ mod tests {
                 if now == end {
                     blocks.end(7, end * SECOND, None);
                 }
+                let (before, watermark) = (out.len(), blocks.pending_since().unwrap());
                 blocks.charge(now * SECOND, true, &mut periods, &mut out);
+                assert!(
+                    out[before..].iter().all(|it| it.count == 0 || it.time >= watermark as i64)
+                );
                 assert!(out.iter().all(|it| it.time <= (now * SECOND) as i64));
                 out.iter().map(|it| it.count * it.weight).sum::<u64>() / SECOND
             })

@@ -1,6 +1,6 @@
 //! Charges the time that threads wait for a CPU to their last sampled stacks.
 
-use std::{cell::RefCell, rc::Rc, sync::Arc};
+use std::{cell::RefCell, rc::Rc};
 
 use profiler_common::event::Delay;
 use profiler_profile::{Event, Labels, key, wait};
@@ -63,6 +63,10 @@ impl Delays {
         self.stacks.retain(|_, (pid, _)| is_alive(*pid));
     }
 
+    pub fn pending_since(&self) -> Option<u64> {
+        self.unsettled.iter().map(|(_, delay, _)| delay.time).min()
+    }
+
     pub fn charge(&mut self, periods: &mut Periods, out: &mut Vec<Sample>) {
         self.unsettled.retain(|(stack, delay, behind)| {
             let Some(sample) = &*stack.borrow() else { return true };
@@ -70,16 +74,9 @@ impl Delays {
                 .into_iter()
                 .filter(|(_, nanos)| *nanos > 0)
             {
-                let mut labels = Labels::clone(&sample.task.labels);
-                labels.set(key::WAIT, kind);
-                labels.extend(behind.iter().filter(|_| kind == wait::BUSY));
-                let task = Task { labels: Arc::new(labels), ..sample.task };
-                let sample = Sample {
-                    event: Event::RUN_QUEUE,
-                    task,
-                    frames: sample.frames.clone(),
-                    ..*sample
-                };
+                let mut sample = Sample { event: Event::RUN_QUEUE, ..sample.clone() };
+                sample.labels.set(key::WAIT, kind);
+                sample.labels.extend(behind.iter().filter(|_| kind == wait::BUSY));
                 periods.charge_at(&sample, delay.time as i64 + periods.to_wall, nanos, out);
             }
             false

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use profiler_capture::{RawSample, sideband::Change};
-use profiler_common::event::Runner;
+use profiler_common::event::{LONG_BLOCK, Runner};
 use profiler_profile::{Event, EventSet, Labels};
 use profiler_sample::{Frame, Sample, Task};
 
@@ -16,6 +16,8 @@ pub struct Shared {
     pub periods: Periods,
     /// The times of the last two censuses.
     pub censuses: [u64; 2],
+    /// No time before this may be charged any more.
+    pub watermark: u64,
     /// The time since boot that the monotonic clock lacks.
     pub suspended: u64,
     /// Samples for which there was no room.
@@ -48,6 +50,12 @@ pub struct Route {
 }
 
 impl Route {
+    /// The earliest time to which a sample that was taken at `time` may be charged. A census finds a block once it
+    /// is a long one, and then charges those too that it has missed.
+    pub fn reaches(&self, time: u64) -> u64 {
+        time.saturating_sub(2 * (self.census_interval + LONG_BLOCK))
+    }
+
     pub fn is_still_asleep(&self) -> bool {
         self.outcome.as_ref().is_some_and(|it| it.borrow().end.is_none())
     }
@@ -80,6 +88,11 @@ pub trait Handler {
     fn apply(&mut self, _time: u64, _change: &Change, _describe: &dyn Fn(&Runner) -> Labels) {}
 
     fn settle(&mut self, _until: u64, _is_urgent: bool, _: &mut Shared, _out: &mut Vec<Sample>) {}
+
+    /// The earliest time to which what it keeps may yet be charged.
+    fn pending_since(&self) -> Option<u64> {
+        None
+    }
 
     fn change_events(&mut self, _before: EventSet, _after: EventSet, _now: u64) {}
 

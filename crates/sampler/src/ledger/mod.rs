@@ -14,7 +14,7 @@ mod weights;
 
 use fastrand::Rng;
 use profiler_capture::{RawSample, sideband::Change};
-use profiler_common::event::Runner;
+use profiler_common::event::{LONG_BLOCK, Runner};
 use profiler_profile::{Event, EventSet, Labels};
 use profiler_sample::{Frame, Sample, Task};
 
@@ -48,6 +48,7 @@ impl Ledger {
             began: 0,
             periods: Periods::new(period, keeps_times),
             censuses: [0; 2],
+            watermark: 0,
             suspended: 0,
             dropped: 0,
             random: Rng::with_seed(0),
@@ -124,6 +125,21 @@ impl Ledger {
     /// Waits are charged no further than `until`.
     pub fn settle(&mut self, until: u64, is_urgent: bool, out: &mut Vec<Sample>) {
         self.each(|handler, shared| handler.settle(until, is_urgent, shared, out));
+    }
+
+    pub fn pending_since(&self) -> Option<u64> {
+        self.handlers.iter().filter_map(|(_, handler)| handler.pending_since()).min()
+    }
+
+    /// The earliest time that the next census should be able to charge.
+    pub fn next_census_reaches(&self) -> u64 {
+        self.shared.censuses[0].saturating_sub(2 * LONG_BLOCK)
+    }
+
+    /// Returns the watermark, which never goes back.
+    pub fn advance_watermark(&mut self, time: u64) -> u64 {
+        self.shared.watermark = self.shared.watermark.max(time);
+        self.shared.watermark
     }
 
     /// For a thread that is no longer profiled.

@@ -86,7 +86,8 @@ impl Handler for Waits {
             // The census tells when the block became a long one.
             () => {
                 let began = header.sent.saturating_sub(LONG_BLOCK);
-                let missed = shared.process_start(raw).max(shared.began)..began;
+                let missed =
+                    shared.process_start(raw).max(shared.began).max(shared.watermark)..began;
                 self.blocks.add_found(sample, missed, LONG_BLOCK + route.census_interval, outcome)
             }
         }
@@ -108,6 +109,10 @@ impl Handler for Waits {
     fn settle(&mut self, until: u64, is_urgent: bool, shared: &mut Shared, out: &mut Vec<Sample>) {
         self.blocks.charge(until, is_urgent, &mut shared.periods, out);
         self.delays.charge(&mut shared.periods, out);
+    }
+
+    fn pending_since(&self) -> Option<u64> {
+        self.blocks.pending_since().into_iter().chain(self.delays.pending_since()).min()
     }
 
     fn change_events(&mut self, before: EventSet, after: EventSet, now: u64) {

@@ -97,7 +97,7 @@ impl Periods {
 
 fn identity(sample: &Sample) -> u64 {
     let mut hasher = FxHasher::default();
-    (sample.tid, sample.event, &sample.task.labels).hash(&mut hasher);
+    (sample.tid, sample.event, &sample.task.labels, &sample.labels).hash(&mut hasher);
     sample.frames.iter().for_each(|frame| frame.address.hash(&mut hasher));
     hasher.finish()
 }

@@ -6,6 +6,7 @@ use profiler_capture::{
 };
 use profiler_common::{event::Runner, sample_flag};
 use profiler_profile::{Labels, key};
+use profiler_runtimes::Pace;
 use profiler_settings::Rules;
 use profiler_sys::{SECOND, bytes::text};
 
@@ -17,10 +18,10 @@ impl Pipeline {
         self.ledger.apply(time, &change, &describe);
         match change {
             Change::Map { pid, region } => {
-                self.drain_often_until = time + SECOND;
+                self.pace().drain_until(Pace::SOON, time + SECOND);
                 // Until one of its samples has been seen, the kernel reads no frames of an interpreter.
                 if self.stacks.catalog.is_likely_runtime(&region) {
-                    self.drain_at_once_until = self.drain_at_once_until.max(time + SECOND / 10);
+                    self.pace().drain_until(Pace::AT_ONCE, time + SECOND / 10);
                 }
                 self.processes.map(pid, region, time);
             }

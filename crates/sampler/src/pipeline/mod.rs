@@ -3,15 +3,16 @@
 
 mod asleep;
 mod events;
+mod watermark;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use profiler_capture::{Cgroup, Inbox, KernelRequest, RawSample};
 use profiler_common::sample_flag;
 use profiler_health::Health;
 use profiler_process::{Catalog, Details, Labeler, ProcessKey, ProcessTable};
-use profiler_profile::{Event, Truncation, key};
-use profiler_runtimes::{Now, Runtime, Runtimes, Urgency};
+use profiler_profile::{Event, key};
+use profiler_runtimes::{Now, Pace, Runtime, Runtimes, Urgency};
 use profiler_sample::{Frame, Sample, Task};
 use profiler_settings::{CgroupPath, Rules};
 use profiler_sys::{SECOND, workers::Workers};
@@ -22,7 +23,7 @@ use crate::{
     ledger::{Ledger, Route},
     policy::Policy,
     requests::Requests,
-    stacks::{Job, Stacks},
+    stacks::{Job, Stacks, UserStack},
 };
 
 /// A sample waits at most this long for a binary to be read.
@@ -73,8 +74,6 @@ pub struct Pipeline {
     pub labeler: Labeler,
     pub rules: Rules,
     pub requests: Requests,
-    /// Whether one command is being recorded.
-    pub is_command: bool,
     kernel: KernelFrames,
     max_waiting_bytes: usize,
     waiting: VecDeque<Pending>,
@@ -85,9 +84,6 @@ pub struct Pipeline {
     pub ledger: Ledger,
     only_followed: bool,
     now: Now,
-    /// Until when something calls for draining more often.
-    drain_often_until: u64,
-    drain_at_once_until: u64,
     health: Arc<Health>,
 }
 
@@ -114,7 +110,6 @@ impl Pipeline {
             labeler: Labeler::new(workers, loaders),
             rules,
             requests: Requests::default(),
-            is_command: false,
             kernel,
             max_waiting_bytes: policy.max_waiting_bytes,
             waiting: VecDeque::new(),
@@ -124,8 +119,6 @@ impl Pipeline {
             ledger: Ledger::new(SECOND / u64::from(frequency.max(1)), policy.keeps_times),
             only_followed: launcher.is_some(),
             now,
-            drain_often_until: 0,
-            drain_at_once_until: 0,
             health,
         }
     }
@@ -157,6 +150,7 @@ impl Pipeline {
     pub fn advance(&mut self, now: Now) {
         self.now = now;
         self.ledger.set_clock(now.to_wall);
+        self.pace().set_time(now.monotonic);
         let Self { inbox, stacks, .. } = self;
         for record in inbox.for_runtimes.drain(..) {
             stacks.runtimes.receive(&record, &mut stacks.from_runtimes);
@@ -181,7 +175,8 @@ impl Pipeline {
     /// Returns the time of the oldest thing that a query should still wait for.
     pub fn poll(&mut self, urgency: Urgency) -> Option<u64> {
         let Stacks { catalog, runtimes, from_runtimes, .. } = &mut self.stacks;
-        let is_runtime_busy = runtimes.poll(self.now, urgency, from_runtimes);
+        let is_runtime_busy =
+            runtimes.poll(self.now, urgency, from_runtimes) > Some(self.now.monotonic);
         let news = [
             catalog.collect(),
             self.labeler.take_news(),
@@ -193,14 +188,6 @@ impl Pipeline {
         self.stacks.runtimes.dispatch(self.now);
 
         let output = &mut self.stacks.from_runtimes;
-        if std::mem::take(&mut output.drain_soon) {
-            self.drain_often_until = self.now.monotonic + SECOND;
-        }
-        // A command's last samples are a large part of a short recording.
-        let may_end = std::mem::take(&mut output.needs_process) && self.is_command;
-        if std::mem::take(&mut output.drain_at_once) || may_end {
-            self.drain_at_once_until = self.now.monotonic + SECOND / 4;
-        }
         self.requests.kernel.append(&mut output.kernel);
         let awaits_sleepers = !output.read_sleepers.is_empty();
         self.requests.read_sleepers.append(&mut output.read_sleepers);
@@ -215,12 +202,13 @@ impl Pipeline {
         all.filter(|it| it.job.is_sample && it.job.raw.header.time < time).count()
     }
 
-    pub fn should_drain_often(&self) -> bool {
-        self.now.monotonic < self.drain_often_until
+    /// The longest that the next drain should wait, if something calls for it.
+    pub fn drain_interval(&self) -> Option<Duration> {
+        self.stacks.from_runtimes.pace.interval()
     }
 
-    pub fn should_drain_at_once(&self) -> bool {
-        self.now.monotonic < self.drain_at_once_until
+    fn pace(&mut self) -> &mut Pace {
+        &mut self.stacks.from_runtimes.pace
     }
 
     /// Removes the samples that are finished. With `flush`, those that are held or still going on are
@@ -259,7 +247,7 @@ impl Pipeline {
             return self.inbox.recycle(raw.stack);
         }
         if raw.has_flag(sample_flag::PARTIAL_STACK) {
-            self.drain_often_until = header.time + SECOND;
+            self.pace().drain_until(Pace::SOON, header.time + SECOND);
         }
         let (mut kernel_frames, process) =
             (self.kernel.frames(&raw, event), self.processes.key(header.pid, header.start_time));
@@ -331,9 +319,7 @@ impl Pipeline {
             || (self.labeler.request(details, &job.raw.header, &job.space) && has_container);
         // Unwinding is tried even without them, as that has the binaries opened.
         match self.stacks.frames(job, may_wait, &mut self.requests) {
-            Some((frames, truncation)) if has_labels || !may_wait => {
-                self.finish(pending, frames, truncation)
-            }
+            Some(stack) if has_labels || !may_wait => self.finish(pending, stack),
             _ => {
                 self.waiting_bytes += pending.size();
                 self.waiting.push_back(pending);
@@ -341,12 +327,8 @@ impl Pipeline {
         }
     }
 
-    fn finish(
-        &mut self,
-        mut pending: Pending,
-        mut frames: Vec<Frame>,
-        truncation: Option<Truncation>,
-    ) {
+    fn finish(&mut self, mut pending: Pending, stack: UserStack) {
+        let UserStack { mut frames, truncation, mut labels } = stack;
         self.inbox.recycle(std::mem::take(&mut pending.job.raw.stack));
         // Only this stack has shown that the process runs an interpreter, so it is read again.
         let lacks_frames = || {
@@ -378,13 +360,15 @@ impl Pipeline {
             start_time: header.start_time,
             uid: header.uid,
             private: raw.has_flag(sample_flag::PRIVATE),
-            labels: self.labeler.labels(header, cgroup.as_ref(), &details, route.wait),
+            labels: self.labeler.labels(header, cgroup.as_ref(), &details),
         };
+        labels.extend(route.wait.map(|kind| (key::WAIT, kind)));
         let sample = Sample {
             event,
             tid,
             count: raw.count,
             is_repeat,
+            labels,
             ..Sample::new(time, header.weight, task, frames)
         };
         if let Some(sample) = self.ledger.enter(sample, raw, route, &mut from_runtimes.samples) {

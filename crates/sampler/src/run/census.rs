@@ -18,7 +18,7 @@ const NOTABLE_DELAY: Duration = Duration::from_secs(10);
 
 impl Loop {
     /// `None` if no event needs one, or sampling has stopped.
-    fn census_interval(&self) -> Option<u64> {
+    pub(super) fn census_interval(&self) -> Option<u64> {
         let events = self.outbox.events;
         let has_blocks = events.has(Event::OFF_CPU) || events.has(Event::ALLOCATED);
         let interval = match self.options.scope {

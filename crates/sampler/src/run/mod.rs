@@ -19,7 +19,7 @@ use profiler_capture::{
 use profiler_health::Health;
 use profiler_process::ProcessKey;
 use profiler_profile::{Event, EventSet};
-use profiler_runtimes::{Now, Urgency};
+use profiler_runtimes::{Now, Pace, Urgency};
 use profiler_sample::Sample;
 use profiler_sys as sys;
 use profiler_sys::{SECOND, workers::Workers};
@@ -39,10 +39,6 @@ use crate::{
 
 /// The kernel wakes the loop for a new process or a filling buffer; otherwise it drains this often.
 const USUAL_INTERVAL: Duration = Duration::from_secs(1);
-/// While a program is new or parallel, has large stacks or generates code, its samples call for an answer.
-const SHORT_INTERVAL: Duration = Duration::from_millis(250);
-/// While generated code may be gone in a moment.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(20);
 const QUIET_INTERVAL: Duration = Duration::from_secs(3);
 /// Messages and chores wait for at most this many pieces of a backlog.
 const MAX_DRAINS: usize = 32;
@@ -130,7 +126,7 @@ impl Loop {
         pipeline.stacks.tap = tap;
         pipeline.stacks.catalog.keep_debug_files = keep_debug_files;
         pipeline.labeler.variables = variables.into();
-        pipeline.is_command = options.scope == Scope::Descendants;
+        pipeline.stacks.from_runtimes.pace.is_command = options.scope == Scope::Descendants;
         pipeline.labeler.set_host(sys::host_name());
 
         let divisor = policy.cost_divisor;
@@ -247,6 +243,7 @@ impl Loop {
                 self.collect(now, true);
                 let in_use = self.pipeline.ledger.finish();
                 self.add_in_batches(in_use, now, true);
+                self.outbox.complete_until = now;
                 return self.hand_on(now, true);
             }
             let settled: Vec<_> =
@@ -263,11 +260,20 @@ impl Loop {
                 .found_volatile_at
                 .is_some_and(|found| now < found + HURRY_NANOS);
             if has_chores || !settled.is_empty() || must_hurry || self.outbox.is_full() {
+                self.advance_watermark();
                 self.hand_on(now, false);
             }
             settled.into_iter().for_each(|(_, done)| _ = done.send(()));
             interval = interval.min(self.longest_sleep(now, waiting_since.is_some()));
         }
+    }
+
+    /// Call when all that the pipeline has finished is in the outbox.
+    fn advance_watermark(&mut self) {
+        let has_census = self.census_interval().is_some();
+        let census = has_census.then(|| self.pipeline.ledger.next_census_reaches());
+        let outside = census.into_iter().chain(self.surveying).min();
+        self.outbox.complete_until = self.pipeline.advance_watermark(outside);
     }
 
     fn check_heap(&mut self) {
@@ -287,13 +293,11 @@ impl Loop {
 
     fn longest_sleep(&self, now: u64, is_pipeline_waiting: bool) -> Duration {
         let may_hurry = !self.governor.is_overdrawn();
-        if (may_hurry && self.pipeline.should_drain_at_once())
-            || self.outbox.events.has(Event::ALLOCATED)
-        {
-            return SHORTEST_INTERVAL;
+        if self.outbox.events.has(Event::ALLOCATED) {
+            return Pace::AT_ONCE;
         }
-        if may_hurry && self.pipeline.should_drain_often() {
-            return SHORT_INTERVAL;
+        if let Some(interval) = self.pipeline.drain_interval().filter(|_| may_hurry) {
+            return interval;
         }
         let is_waiting = is_pipeline_waiting || !self.syncs.is_empty() || self.stopped.is_some();
         let period =

@@ -121,10 +121,13 @@ impl From<disk::Function> for Function {
 
 impl disk::Context {
     pub fn with_labels(self, labels: &Labels) -> Self {
-        let label =
-            |(key, value): (&str, &str)| disk::Label { key: key.into(), value: value.into() };
-        Self { labels: labels.iter().map(label).collect(), ..self }
+        Self { labels: self::labels(labels), ..self }
     }
+}
+
+pub(super) fn labels(labels: &Labels) -> Vec<disk::Label> {
+    let label = |(key, value): (&str, &str)| disk::Label { key: key.into(), value: value.into() };
+    labels.iter().map(label).collect()
 }
 
 impl disk::NameList {

@@ -79,9 +79,12 @@ messages! {
         events_on: u64 = "7" uint64,
         events_off: u64 = "8" uint64,
         damaged: Vec<i64> = "9" int64 repeated,
+        label_sets: Vec<LabelSet> = "10" message repeated,
+        labels: Vec<u32> = "11" uint32 repeated,
     }
+    LabelSet { labels: Vec<Label> = "1" message repeated, }
 
-/// The list stays encoded, so that a query decodes only those of its own modules.
+    /// The list stays encoded, so that a query decodes only those of its own modules.
     NamesOfModule { module: u32 = "1" uint32, list: Vec<u8> = "2" bytes, }
     /// Names for some locations of one module.
     NameList {

@@ -4,6 +4,7 @@ mod branches;
 mod column;
 mod convert;
 mod counts;
+mod label_sets;
 pub mod messages;
 mod parity;
 pub mod v1;
@@ -14,6 +15,7 @@ use self::messages::{Code, NameList, NamesOfModule};
 pub use self::{
     branches::Branches,
     counts::{Conditions, Counts, Key},
+    label_sets::LabelSets,
 };
 use crate::error::SegmentError;
 

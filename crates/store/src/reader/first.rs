@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Finding, Found, Origins, Request, Visited,
     improve::improve,
-    scan::{Failure, Resolver, Selected},
+    scan::{Failure, Resolver, Selected, Subject},
     translate::Translator,
 };
 use crate::{
@@ -74,9 +74,10 @@ pub(super) struct FirstReading<'a> {
 
 impl FirstReading<'_> {
     /// The stored ones, and those that the context's own fields give.
-    fn labels(&mut self, context: &Context, tid: u32) -> Labels {
+    fn labels(&mut self, context: &Context, Subject { tid, labels: own, .. }: Subject) -> Labels {
         let mut labels: Labels =
             context.labels.iter().map(|label| (&label.key, &label.value)).collect();
+        labels.append(self.visited.label_sets.get(own).cloned().unwrap_or_default());
         if self
             .request
             .only_user
@@ -106,13 +107,13 @@ impl FirstReading<'_> {
         labels
     }
 
-    fn decide(&mut self, context: &Context, tid: u32) -> Option<Selected> {
+    fn decide(&mut self, context: &Context, subject: Subject) -> Option<Selected> {
         let Request { event, select, needs, only_user, .. } = self.request;
         let is_visible = only_user.is_none_or(|user| context.uid == user && !context.private);
         if !is_visible || !Event::named(&context.event).is_some_and(|it| event.summands().has(it)) {
             return None;
         }
-        let mut labels = Some(self.labels(context, tid)).filter(select)?;
+        let mut labels = Some(self.labels(context, subject)).filter(select)?;
         labels.retain(|key| needs.has_label(key));
         self.gathered.period = context.weight.try_into().unwrap_or(0);
         let (known, pairs) = (self.dictionary.label_sets().len(), labels.iter().count());
@@ -123,13 +124,20 @@ impl FirstReading<'_> {
 }
 
 impl Resolver for FirstReading<'_> {
-    fn select(&mut self, id: u32, tid: u32) -> Result<Option<Selected>, SegmentError> {
-        if let Some(known) = self.visited.selected.get(&(id, tid)) {
+    fn number_of(&mut self, labels: &Labels) -> Result<u32, SegmentError> {
+        let sets = &mut self.visited.label_sets;
+        let (before, number) = (sets.size(), sets.add(labels));
+        memory::reserve(sets.size() - before)?;
+        Ok(number)
+    }
+
+    fn select(&mut self, subject: Subject) -> Result<Option<Selected>, SegmentError> {
+        if let Some(known) = self.visited.selected.get(&subject) {
             return Ok(*known);
         }
         memory::reserve(SELECTION_BYTES)?;
-        let selected = self.decide(&self.contexts.get(id)?, tid);
-        self.visited.selected.insert((id, tid), selected);
+        let selected = self.decide(&self.contexts.get(subject.context)?, subject);
+        self.visited.selected.insert(subject, selected);
         Ok(selected)
     }
 

@@ -19,8 +19,8 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use profiler_profile::{
-    Dictionary, Event, EventSet, Labels, LocationId, Meta, Needs, Part, ReadError, SampleSource,
-    key, steps::TICK_NANOS, time::Span,
+    Dictionary, Event, EventSet, Keys, Labels, LocationId, Meta, Needs, Part, ReadError,
+    SampleSource, key, steps::TICK_NANOS, time::Span,
 };
 use profiler_symbolize::Symbolizer;
 use profiler_sys::{NANOS_PER_SECOND, proc::CpuTicks};
@@ -30,11 +30,11 @@ use rustc_hash::FxHashMap;
 pub use self::code::Origins;
 use self::{
     first::{FirstReading, Gathered},
-    scan::{Failure, Resolver, Selected, Shape, Totals, Window},
+    scan::{Failure, Resolver, Selected, Shape, Subject, Totals, Window},
 };
 use crate::{
     Folder,
-    disk::{Conditions, messages::NameList},
+    disk::{Conditions, LabelSets, messages::NameList},
     error::SegmentError,
     plan, rollup,
     segment::Segment,
@@ -44,8 +44,6 @@ use crate::{
     window::{self, TIERS},
 };
 
-/// A window that began less than this many seconds ago may still be written to.
-const OPEN_SECONDS: i64 = 90;
 /// Less stolen time than this share is within the noise of any answer.
 const NOTABLE_STEAL: f64 = 0.03;
 /// Fewer clock ticks say too little of the share.
@@ -95,8 +93,8 @@ pub(crate) enum Found {
 struct Visited {
     path: PathBuf,
     windows: Vec<Window>,
-    /// By context and thread.
-    selected: FxHashMap<(u32, u32), Option<Selected>>,
+    label_sets: LabelSets,
+    selected: FxHashMap<Subject, Option<Selected>>,
     /// By the segment's ID.
     locations: Vec<Option<LocationId>>,
     parts: usize,
@@ -110,6 +108,10 @@ pub struct Reader<'a> {
     /// In seconds: the requested range in whole windows, and what that has grown to.
     seconds: Range<i64>,
     reached: Range<i64>,
+    /// In seconds: where the windows begin that may still be written anew. A recording has none.
+    open: Range<i64>,
+    /// Why some of the range is missing, each a sentence.
+    damage: Vec<String>,
     /// The length of a step in nanoseconds, if the question needs any.
     step: Option<i64>,
     gathered: Gathered,
@@ -142,8 +144,13 @@ impl<'a> Reader<'a> {
                     * NANOS_PER_SECOND
             }
         };
+        // Windows that begin after the deadline are left from before the clock was set back.
+        let left = request.deadline.saturating_duration_since(Instant::now()).as_secs() as i64;
+        let open = folder.complete_until().as_second()..Timestamp::now().as_second() + left + 1;
         Self {
             folder,
+            open: if folder.is_recording() { 0..0 } else { open },
+            damage: Vec::new(),
             _keeps_maintenance_out: folder.begin_reading(),
             visited: Vec::new(),
             step: request.needs.steps.then(step),
@@ -159,6 +166,11 @@ impl<'a> Reader<'a> {
         self.reached.clone()
     }
 
+    /// Those of its warnings that tell of damage.
+    pub fn damage(&self) -> &[String] {
+        &self.damage
+    }
+
     /// It is filled in as the reader reads.
     pub fn origins(&self) -> Rc<RefCell<Origins>> {
         self.gathered.origins.clone()
@@ -169,10 +181,16 @@ impl<'a> Reader<'a> {
         Shape {
             has_stacks: needs.stacks,
             has_threads: needs.has_label(key::TID),
+            has_unique_labels: key::UNIQUE.iter().any(|it| needs.has_label(it)),
             has_ticks: self.step == Some(TICK_NANOS),
             fold_kernel: only_user.is_some(),
             deadline: *deadline,
         }
+    }
+
+    /// A question that takes whatever labels there are does not.
+    fn asks_for_unique_labels(&self) -> bool {
+        matches!(self.request.needs.labels, Keys::Only(_)) && self.shape().has_unique_labels
     }
 
     /// No window of the range begins before this, in seconds.
@@ -190,8 +208,8 @@ impl<'a> Reader<'a> {
         let top_tier = TIERS.len() - 1;
         let nearby =
             self.earliest_start()..rollup::start_of(top_tier, self.seconds.end) + TIERS[top_tier];
-        // Only the shortest windows have thread IDs.
-        let longest = if self.shape().has_threads {
+        // Only the shortest windows have thread IDs and unique labels.
+        let longest = if self.shape().has_threads || self.asks_for_unique_labels() {
             0
         } else {
             self.step.map_or(i64::MAX, |step| step / NANOS_PER_SECOND)
@@ -201,9 +219,7 @@ impl<'a> Reader<'a> {
         for row in plan::choose(&rows, &self.seconds, longest) {
             let offset = (row.start - self.earliest_start()).saturating_mul(NANOS_PER_SECOND);
             let step = self.step.map_or(0, |step| offset / step);
-            let is_open = !self.folder.is_recording()
-                && row.tier == 0
-                && (row.start - self.request.now.as_second()).abs() < OPEN_SECONDS;
+            let is_open = row.tier == 0 && self.open.contains(&row.start);
             let snapshot = is_open.then(|| window::read(segment, &row)).transpose()?;
             windows.push(Window { row, step: step.try_into().unwrap_or(u32::MAX), snapshot });
         }
@@ -229,6 +245,7 @@ impl<'a> Reader<'a> {
         let visited = Visited {
             path: path.into(),
             windows: Vec::new(),
+            label_sets: LabelSets::default(),
             selected: FxHashMap::default(),
             locations: Vec::new(),
             parts: 0,
@@ -323,12 +340,13 @@ impl SampleSource for Reader<'_> {
                 span.start.duration_since(self.request.range.start) < margin
                     && asked_until.duration_since(span.end) < margin
             });
-        meta.warnings.extend((damaged_seconds > 0).then(|| {
+        self.damage.extend((damaged_seconds > 0).then(|| {
             format!("{damaged_seconds} s of this time are missing, because their part of history is damaged")
         }));
         if damaged > 0 && !is_covered {
-            meta.warnings.push(format!("some of this time may have been in the {damaged} damaged files of history that `profctl status` lists"));
+            self.damage.push(format!("some of this time may have been in the {damaged} damaged files of history that `profctl status` lists"));
         }
+        meta.warnings.extend_from_slice(&self.damage);
         Ok(meta)
     }
 
@@ -367,8 +385,12 @@ struct Replay<'a> {
 }
 
 impl Resolver for Replay<'_> {
-    fn select(&mut self, context: u32, tid: u32) -> Result<Option<Selected>, SegmentError> {
-        Ok(self.visited.selected.get(&(context, tid)).copied().flatten())
+    fn number_of(&mut self, labels: &Labels) -> Result<u32, SegmentError> {
+        Ok(self.visited.label_sets.find(labels).unwrap_or(u32::MAX))
+    }
+
+    fn select(&mut self, subject: Subject) -> Result<Option<Selected>, SegmentError> {
+        Ok(self.visited.selected.get(&subject).copied().flatten())
     }
 
     fn translate(&mut self, _: &Tables, _: &[u32]) -> Result<(), SegmentError> {

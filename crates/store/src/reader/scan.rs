@@ -2,7 +2,7 @@
 
 use std::{ops::Range, time::Instant};
 
-use profiler_profile::{LabelsId, LocationId, Part, ReadError};
+use profiler_profile::{Labels, LabelsId, LocationId, Part, ReadError};
 
 use super::tally::{Group, Tally};
 use crate::{
@@ -34,6 +34,15 @@ pub struct Selected {
     pub weight: u64,
 }
 
+/// All that decides the labels of some samples.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Subject {
+    pub context: u32,
+    pub tid: u32,
+    /// From [`Resolver::number_of`].
+    pub labels: u32,
+}
+
 pub struct Window {
     pub row: Row,
     pub step: u32,
@@ -46,6 +55,7 @@ pub struct Window {
 pub struct Shape {
     pub has_stacks: bool,
     pub has_threads: bool,
+    pub has_unique_labels: bool,
     /// Whether the steps within a window are told apart.
     pub has_ticks: bool,
     pub fold_kernel: bool,
@@ -54,8 +64,10 @@ pub struct Shape {
 
 /// What differs between the first reading and the later ones.
 pub trait Resolver {
-    /// `None` if the samples of this context and thread are not selected.
-    fn select(&mut self, context: u32, tid: u32) -> Result<Option<Selected>, SegmentError>;
+    /// Gives a sample's own labels a number that is the same in all windows.
+    fn number_of(&mut self, labels: &Labels) -> Result<u32, SegmentError>;
+    /// `None` if its samples are not selected.
+    fn select(&mut self, subject: Subject) -> Result<Option<Selected>, SegmentError>;
     /// Has the locations of the `used` stacks translated.
     fn translate(&mut self, tables: &Tables, used: &[u32]) -> Result<(), SegmentError>;
     /// By the segment's ID.
@@ -90,12 +102,13 @@ pub fn scan(
         totals.lost_samples = totals.lost_samples.saturating_add(lost);
         totals.conditions += counts.conditions();
 
-        for (Key { context, tid, step: tick, .. }, entries) in counts.runs() {
-            let Some(Selected { labels, weight }) =
-                resolver.select(context, if shape.has_threads { tid } else { 0 })?
-            else {
-                continue;
-            };
+        let wanted = |it: Labels| if shape.has_unique_labels { it } else { it.without_unique() };
+        let numbers = counts.label_sets.iter().map(|it| resolver.number_of(&wanted(it)));
+        let numbers: Vec<u32> = numbers.collect::<Result<_, _>>()?;
+        for (Key { context, tid, step: tick, labels, .. }, entries) in counts.runs() {
+            let tid = if shape.has_threads { tid } else { 0 };
+            let subject = Subject { context, tid, labels: numbers[labels as usize] };
+            let Some(Selected { labels, weight }) = resolver.select(subject)? else { continue };
             let entries =
                 entries.map(|(stack, count)| (if shape.has_stacks { stack } else { 0 }, count));
             let step = step.saturating_add(if shape.has_ticks { tick.into() } else { 0 });
