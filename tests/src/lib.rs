@@ -12,6 +12,7 @@ mod process;
 pub mod recorded;
 pub mod recording;
 mod stacks;
+mod turns;
 mod workspace;
 
 pub use self::{
@@ -19,5 +20,6 @@ pub use self::{
     isolation::{isolate_program, isolated},
     process::{Run, Running, children_cpu_seconds, eventually},
     stacks::{Stacks, margin, row},
+    turns::Turn,
     workspace::{Scratch, built, workload},
 };

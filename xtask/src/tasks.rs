@@ -15,6 +15,9 @@ use crate::{
 /// The absolute path of a daemon that `bench` compares with, in the peers' place.
 const BASELINE: &str = "PROFILER_BASELINE";
 
+/// Beside a test for each CPU, so many may wait for the clock.
+const WAITING_TESTS: usize = 3;
+
 pub fn run(mut arguments: Vec<OsString>) -> Result<()> {
     shell::run(&mut cargo("build --locked --release"))?;
     let profctl = target_dir().join("release/profctl");
@@ -112,6 +115,8 @@ pub fn test(filter: Option<&str>, is_full: bool) -> Result<()> {
     }
     let mut tests = cargo_as_root("test --locked --workspace --no-fail-fast --");
     tests.args(is_full.then_some("--include-ignored"));
+    let threads = std::thread::available_parallelism()?.get() + WAITING_TESTS;
+    tests.arg(format!("--test-threads={threads}"));
     shell::run(tests.args(filter).env(tools::VARIABLE, tools::folder()?))?;
     if is_all { vm::run(!is_full, None) } else { Ok(()) }
 }

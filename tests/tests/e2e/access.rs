@@ -2,7 +2,7 @@
 
 use profiler_tests::{Daemon, Run, Scratch, Stacks, built};
 
-use crate::{BUILD_SPLIT, e2e};
+use crate::{BUILD_SPLIT, e2e, e2e_mostly_idle};
 
 const ALICE: &str = "setpriv --reuid 4001 --regid 4001 --clear-groups";
 const BOB: &str = "setpriv --reuid 4002 --regid 4002 --clear-groups";
@@ -65,7 +65,7 @@ fn stacks(scratch: &Scratch, user: &str, flags: &str) -> Stacks {
 
 #[test]
 fn users_see_only_their_own_and_the_group_sees_all() {
-    e2e(|scratch| {
+    e2e_mostly_idle(|scratch| {
         scratch.run("for who in alice bob; do cp $W/split.c ${who}_source.c; gcc -O2 -g -I$W ${who}_source.c -DMAJOR=${who}_function -o ${who}_program; done");
         let _daemon = start(scratch);
         scratch
@@ -113,7 +113,7 @@ fn kernel_frames_are_folded_into_one() {
 
 #[test]
 fn a_reused_pid_shows_each_user_their_own_process() {
-    e2e(|scratch| {
+    e2e_mostly_idle(|scratch| {
         scratch.run("for who in alice bob; do gcc -O2 -g $W/split.c -DMAJOR=${who}_function -o ${who}_program; done");
         scratch.run("gcc -O2 -g $W/processes.c -o program");
         let _daemon = start(scratch);
@@ -152,7 +152,7 @@ fn a_process_that_changes_its_user_or_is_undumpable() {
 
 #[test]
 fn a_setuid_program_is_hidden_from_both_its_users() {
-    e2e(|scratch| {
+    e2e_mostly_idle(|scratch| {
         scratch.run(&format!("{BUILD_SPLIT}; mkdir suid; mount -t tmpfs none suid; install -o 4002 -m 4755 split suid"));
         let _daemon = start(scratch);
         scratch.run(&format!("WORK_SECONDS=0.3 {ALICE} suid/split; umount --lazy suid"));

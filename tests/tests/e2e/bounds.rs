@@ -9,7 +9,7 @@ use std::{
 use profiler_tests::{Daemon, Run, Scratch, row};
 use serde_json::json;
 
-use crate::{e2e, number};
+use crate::{e2e, e2e_mostly_idle, number};
 
 const DEPTH: usize = 200_000;
 
@@ -60,7 +60,7 @@ fn answers_larger_than_the_daemons_memory_are_streamed_or_refused() {
 
 #[test]
 fn clients_that_do_not_read_hold_up_no_one_and_get_no_part_as_the_whole() {
-    e2e(|scratch| {
+    e2e_mostly_idle(|scratch| {
         let daemon = daemon_with_deep_stacks(scratch);
         let ask = |()| {
             let mut client = UnixStream::connect(scratch.path("socket")).unwrap();

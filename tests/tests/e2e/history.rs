@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use profiler_tests::{Daemon, Run, Scratch, children_cpu_seconds, eventually};
 use serde_json::Value;
 
-use crate::{BUILD_SPLIT, SPLIT_PATH, debug_info::BY_ID, e2e, number};
+use crate::{BUILD_SPLIT, SPLIT_PATH, debug_info::BY_ID, e2e, e2e_mostly_idle, number};
 
 const CONFIG: &str = "frequency = 499";
 const WORK: &str = "WORK_SECONDS=0.5 ./split";
@@ -98,12 +98,22 @@ fn debug_information_installed_later_improves_history() {
 }
 
 #[test]
+fn twenty_kills_lose_nothing_that_was_written() {
+    kill_again_and_again(20);
+}
+
+#[test]
+#[ignore = "`cargo xtask test --full` runs it"]
 fn a_hundred_kills_lose_nothing_that_was_written() {
+    kill_again_and_again(100);
+}
+
+fn kill_again_and_again(rounds: u32) {
     e2e(|scratch| {
         scratch.run(BUILD_SPLIT);
         let _program = scratch.exec("./split").env("WORK_SECONDS", "600").start();
         let (mut answered, mut random) = (0.0, fastrand::Rng::with_seed(1));
-        for round in 0..100 {
+        for round in 0..rounds {
             // One kill in four comes while the daemon starts, the others while a query makes it write.
             if round % 4 == 3 {
                 let _daemon = Daemon::launch(scratch);
@@ -127,13 +137,15 @@ fn a_hundred_kills_lose_nothing_that_was_written() {
             .assert_whole(99.0)
             .assert_path(SPLIT_PATH, 60.0);
         assert_eq!(scratch.json("status")["problems"], serde_json::json!([]));
-        assert!(answered > 1.0 && !scratch.read("daemon.log").contains("damaged"));
+        assert!(
+            answered > 0.01 * f64::from(rounds) && !scratch.read("daemon.log").contains("damaged")
+        );
     });
 }
 
 #[test]
 fn a_kill_loses_at_most_ten_seconds_names_included() {
-    e2e(|scratch| {
+    e2e_mostly_idle(|scratch| {
         scratch.run(BUILD_SPLIT);
         let daemon = Daemon::start(scratch, CONFIG);
         scratch.run(&format!("{WORK}; rm split; sleep 10"));

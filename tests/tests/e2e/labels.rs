@@ -3,7 +3,7 @@
 use profiler_tests::{Daemon, Run, row};
 use serde_json::Value;
 
-use crate::{BUILD_SPLIT, e2e, number};
+use crate::{BUILD_SPLIT, e2e, e2e_mostly_idle, number};
 
 #[test]
 fn hundreds_of_short_runs_lead_by_name() {
@@ -75,7 +75,7 @@ fn every_grouping_prints_names_that_select_its_rows() {
 
 #[test]
 fn every_query_honours_every_common_flag_from_both_sources() {
-    e2e(|scratch| {
+    e2e_mostly_idle(|scratch| {
         scratch.run(&format!("{BUILD_SPLIT}; ln -s split other"));
         let _daemon = Daemon::start(scratch, "frequency = 499");
         let pid = scratch.run("WORK_SECONDS=0.3 ./other; WORK_SECONDS=0.4 setpriv --reuid 4001 ./split & echo $!; wait");

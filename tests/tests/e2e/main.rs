@@ -48,17 +48,15 @@ const MAKE_CERTIFICATES: &str = "key='-newkey ec -pkeyopt ec_paramgen_curve:P-25
 /// Builds `split.c` as `split`.
 const BUILD_SPLIT: &str = "gcc -O2 -g -fomit-frame-pointer $W/split.c -o split";
 
-static MACHINE: std::sync::RwLock<()> = std::sync::RwLock::new(());
-
 /// Runs a test's body in its own namespace, with a scratch folder.
 fn e2e(body: impl FnOnce(&profiler_tests::Scratch)) {
-    let _turn = MACHINE.read();
+    let _turn = profiler_tests::Turn::take(1);
     e2e_mostly_idle(body);
 }
 
 /// For a test that needs the CPUs to itself: a thread that waits for one looks like imbalance.
 fn e2e_alone(body: impl FnOnce(&profiler_tests::Scratch)) {
-    let _turn = MACHINE.write();
+    let _turn = profiler_tests::Turn::take(usize::MAX);
     e2e_mostly_idle(body);
 }
 

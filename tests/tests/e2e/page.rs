@@ -4,7 +4,7 @@ use std::{thread, time::Duration};
 
 use profiler_tests::{Daemon, Run, built, eventually, page};
 
-use crate::{BUILD_SPLIT, e2e};
+use crate::{BUILD_SPLIT, e2e, e2e_mostly_idle};
 
 #[test]
 fn history_in_a_browser() {
@@ -27,7 +27,7 @@ fn history_in_a_browser() {
 
 #[test]
 fn it_follows_the_clock_and_outlives_the_daemon() {
-    e2e(|scratch| {
+    e2e_mostly_idle(|scratch| {
         scratch.run(&format!(
             "ip link set lo up; {BUILD_SPLIT}; cp split first; cp split second; cp /bin/sleep resting
              gcc -O2 -g $W/incidents/stage.c -o stage"

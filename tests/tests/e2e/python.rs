@@ -2,7 +2,7 @@
 
 use profiler_tests::{Daemon, Run, Scratch, Stacks, eventually, margin, row};
 
-use crate::{e2e, number};
+use crate::{e2e, managed::for_versions, number};
 
 const DEBIAN: &str = "/usr/bin/python3";
 const CASES: &str = "$W/python/cases.py";
@@ -30,57 +30,36 @@ fn record(scratch: &Scratch, python: &str, case: &str) -> Stacks {
     })
 }
 
-fn every_case(python: &str) {
-    e2e(|scratch| {
-        scratch.run("gcc -O2 -g -shared -fPIC $W/python/visit.c -o visit.so");
-        let deep = record(scratch, python, "deep");
-        deep.assert_path("deep;descend;*;descend;split;repeat;step;major", 55.0)
-            .assert_depth("descend", 500);
-        assert!(deep.total() > 350, "{deep}");
-        let line = &scratch.json("top --by line --input out.pb")["rows"][0];
-        assert!(line["name"] == "cases.py:23" && line["kind"] == "interpreted", "{line}");
+fn every_case(scratch: &Scratch, package: &str) {
+    let python =
+        &if package.is_empty() { DEBIAN.into() } else { format!("$T/{package}/bin/python3") };
+    scratch.run("gcc -O2 -g -shared -fPIC $W/python/visit.c -o visit.so");
+    let deep = record(scratch, python, "deep");
+    deep.assert_path("deep;descend;*;descend;split;repeat;step;major", 55.0)
+        .assert_depth("descend", 500);
+    assert!(deep.total() > 350, "{deep}");
+    let line = &scratch.json("top --by line --input out.pb")["rows"][0];
+    assert!(line["name"] == "cases.py:23" && line["kind"] == "interpreted", "{line}");
 
-        record(scratch, python, "through_c")
-            .assert_path("through_c;repeat;*;ffi_call;*;visit;*;callback;minor", 99.0);
-        let threads = record(scratch, python, "threads");
-        threads
-            .assert_has("compress;repeat;*;deflate", 30.0)
-            .assert_path("split;repeat;step;major", 20.0);
-        let coroutines = record(scratch, python, "coroutines");
-        coroutines
-            .assert_path("coroutines;*;outer;inner;major", 55.0)
-            .assert_path("outer;relay;produce;minor", 15.0);
-        record(scratch, python, "churn")
-            .assert_path("größe_a;major", 55.0)
-            .assert_path("größe_b;minor", 15.0);
-        record(scratch, python, "subclassed").assert_path("работа;split;repeat;step;major", 55.0);
-    });
+    record(scratch, python, "through_c")
+        .assert_path("through_c;repeat;*;ffi_call;*;visit;*;callback;minor", 99.0);
+    let threads = record(scratch, python, "threads");
+    threads
+        .assert_has("compress;repeat;*;deflate", 30.0)
+        .assert_path("split;repeat;step;major", 20.0);
+    let coroutines = record(scratch, python, "coroutines");
+    coroutines
+        .assert_path("coroutines;*;outer;inner;major", 55.0)
+        .assert_path("outer;relay;produce;minor", 15.0);
+    record(scratch, python, "churn")
+        .assert_path("größe_a;major", 55.0)
+        .assert_path("größe_b;minor", 15.0);
+    record(scratch, python, "subclassed").assert_path("работа;split;repeat;step;major", 55.0);
 }
 
-#[test]
-fn debians_stripped_and_static_3_11() {
-    every_case(DEBIAN);
-}
-
-#[test]
-fn version_3_8() {
-    every_case("$T/python3.8/bin/python3");
-}
-
-#[test]
-fn version_3_9() {
-    every_case("$T/python3.9/bin/python3");
-}
-
-#[test]
-fn free_threaded_3_13() {
-    every_case("$T/python-freethreading3.13/bin/python3");
-}
-
-#[test]
-fn free_threaded_3_14() {
-    every_case("$T/python-freethreading3.14/bin/python3");
-}
+for_versions!(every_case: debians_stripped_and_static_3_11 = "", version_3_8 = "python3.8", version_3_9 = "python3.9",
+    version_3_10 = "python3.10", version_3_12 = "python3.12", version_3_13 = "python3.13", version_3_14 = "python3.14",
+    free_threaded_3_13 = "python-freethreading3.13", free_threaded_3_14 = "python-freethreading3.14");
 
 #[test]
 fn many_threads_a_subinterpreter_and_perf_trampolines() {
@@ -121,26 +100,6 @@ fn a_program_that_has_python_linked_in_keeps_its_own_frames() {
 }
 
 #[test]
-fn version_3_10() {
-    every_case("$T/python3.10/bin/python3");
-}
-
-#[test]
-fn version_3_12() {
-    every_case("$T/python3.12/bin/python3");
-}
-
-#[test]
-fn version_3_13() {
-    every_case("$T/python3.13/bin/python3");
-}
-
-#[test]
-fn version_3_14() {
-    every_case("$T/python3.14/bin/python3");
-}
-
-#[test]
 fn a_shared_library_a_virtual_environment_and_forked_workers() {
     e2e(|scratch| {
         scratch.run(&format!("gcc -DEMBED $W/python/visit.c -l:libpython3.11.so.1 -o shared; {DEBIAN} -m venv --without-pip env"));
@@ -149,7 +108,6 @@ fn a_shared_library_a_virtual_environment_and_forked_workers() {
             stacks.assert_path("forked;step;major", 55.0);
             let all = scratch.stacks("--input out.pb");
             assert!(stacks.total() * 2 > all.total(), "{all}");
-            eprintln!("RATIO forked {} {}", stacks.total(), all.total());
         }
     });
 }

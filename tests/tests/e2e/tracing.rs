@@ -6,7 +6,7 @@ use profiler_tests::{Run, Scratch, Stacks, children_cpu_seconds, eventually, row
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::{
-    SPLIT_PATH, e2e, e2e_alone, number,
+    SPLIT_PATH, e2e, e2e_alone, e2e_mostly_idle, number,
     rootless::{USER, prepare},
 };
 
@@ -48,7 +48,7 @@ fn it_steps_in_where_perf_events_are_forbidden() {
 
 #[test]
 fn system_calls_signals_and_job_control_are_as_they_were() {
-    e2e(|scratch| {
+    e2e_mostly_idle(|scratch| {
         prepare(scratch);
         scratch.run("gcc -O2 -g $W/cluster/calls.c -o calls; WORK_SECONDS=0.1 ./calls");
         for events in ["cpu", "cpu,off-cpu"] {

@@ -114,7 +114,8 @@ struct Stitcher {
     sleepers_asked_at: Option<i64>,
     scheduling: Option<Scheduling>,
     is_oversubscribed: bool,
-    scheduling_asked_at: Option<i64>,
+    /// With the threads that the process had then.
+    scheduling_asked_at: Option<(i64, usize)>,
     readings: (mpsc::Sender<Scheduling>, mpsc::Receiver<Scheduling>),
 }
 
@@ -135,9 +136,13 @@ impl Stitcher {
         }
     }
 
-    fn ask_for_scheduling(&mut self, time: i64) {
-        if self.scheduling_asked_at.is_none_or(|asked| (time - asked).abs() >= SCHEDULING_NANOS) {
-            self.scheduling_asked_at = Some(time);
+    /// It asks again as soon as the team has started. Before that, LLVM's runtime binds its one thread to each CPU in turn.
+    fn ask_for_scheduling(&mut self, time: i64, threads: usize) {
+        let is_stale = |(asked, known): (i64, usize)| {
+            (time - asked).abs() >= SCHEDULING_NANOS || threads >= 2 * known.max(1)
+        };
+        if self.scheduling_asked_at.is_none_or(is_stale) {
+            self.scheduling_asked_at = Some((time, threads));
             let (pid, readings) = (self.process.pid, self.readings.0.clone());
             self.shared
                 .workers
@@ -206,7 +211,7 @@ impl Instance for Stitcher {
             return Some(sample);
         }
         self.ask_for_sleepers(sample.time, &shape, threads, output);
-        self.ask_for_scheduling(sample.time);
+        self.ask_for_scheduling(sample.time, threads);
         self.shared.held_frames.update(|frames| frames + sample.frames.len());
         // One that waited for a binary comes late, and a region's wall time is measured in order.
         self.held

@@ -19,12 +19,25 @@ struct Recorded {
     stacks: Stacks,
 }
 
+fn short(name: &str) -> &str {
+    name.rsplit('.').next().unwrap()
+}
+
+/// Overloads and namesakes count as one.
+fn without_parameters(mut stacks: Stacks) -> Stacks {
+    for name in stacks.0.iter_mut().flat_map(|(frames, _)| frames) {
+        name.truncate(name.split('(').next().unwrap().trim_end().len());
+    }
+    stacks
+}
+
 /// Records a command, and asks what can be known without another profiler. `root` is in every stack that has `work`.
 fn record(card: &mut Card, scratch: Scratch, command: &str, [root, work]: [&str; 2]) -> Recorded {
     // A compiler's verdict on its input does not matter.
     scratch.write("command", format!("{command} >output 2>&1 || true"));
     let timed = "/usr/bin/time --format '%U %S' --output seconds sh command";
-    let stacks = scratch.record_with(&format!("--frequency {FREQUENCY}"), timed).without_places();
+    let stacks = scratch.record_with(&format!("--frequency {FREQUENCY}"), timed);
+    let stacks = without_parameters(stacks);
 
     let top = scratch.json("top --input out.pb");
     let [ours, lost] = ["total", "lost_samples"].map(|field| top[field].as_f64().unwrap());
@@ -41,7 +54,7 @@ fn record(card: &mut Card, scratch: Scratch, command: &str, [root, work]: [&str;
     let [rooted, cut] = [&format!("{root};*;{work}"), "[truncated*"].map(|it| working.percent(it));
     card.add(
         Verdict::of_error(100.0 - rooted, 100.0 * MAX_CUT, cut),
-        &format!("Is {work} reached from {root}?"),
+        &format!("Is {} reached from {}?", short(work), short(root)),
         &format!("in {rooted:.1}% of {} samples; {cut:.1}% are marked as cut", working.total()),
     );
 
@@ -57,7 +70,7 @@ fn record(card: &mut Card, scratch: Scratch, command: &str, [root, work]: [&str;
 impl Recorded {
     /// Compares each phase's share of the time that all of them take. None may call another.
     fn compare_phases(&self, card: &mut Card, (peer, theirs): (&str, Stacks), phases: &[&str]) {
-        let all = [&self.stacks, &theirs.without_places()]
+        let all = [&self.stacks, &without_parameters(theirs)]
             .map(|stacks| Vec::from_iter(phases.iter().map(|it| stacks.with(it))));
         let totals = all.each_ref().map(|counts| counts.iter().sum::<u64>());
         assert!(totals[1] >= 100, "{peer} has only {} samples of {phases:?}", totals[1]);
@@ -67,7 +80,7 @@ impl Recorded {
             let chance = margin(known, totals[0]).hypot(margin(known, totals[1]));
             card.add(
                 Verdict::of_error(ours - known, BIAS + chance, admitted),
-                &format!("What is the share of {phase}?"),
+                &format!("What is the share of {}?", short(phase)),
                 &format!(
                     "{:.1}%; {peer} has {:.1}% ± {:.1}",
                     100.0 * ours,
@@ -107,20 +120,16 @@ pub fn c_sharp(card: &mut Card) {
 }
 
 pub fn python(card: &mut Card) {
-    let spy = "$T/pypi/bin/py-spy record --rate 199 --nonblocking --nolineno --format raw --output own.txt";
-    // py-spy does not wait for its child, whose time the kernel would then not count.
+    // With `--nonblocking` it drops the stacks that change while it reads them, which are mostly those of one phase.
+    let spy = "$T/pypi/bin/py-spy record --rate 199 --nolineno --format raw --output own.txt";
     let command = format!(
-        "/usr/bin/python3 -m lib2to3 /usr/lib/python3.11/asyncio /usr/lib/python3.11/email >output 2>&1 &
+        "/usr/bin/python3 -m lib2to3 /usr/lib/python3.11/asyncio /usr/lib/python3.11/email /usr/lib/python3.11/xml /usr/lib/python3.11/unittest >output 2>&1 &
          sleep 0.2; {spy} --pid $! >spy 2>&1; wait"
     );
     let path = ["<module>", "RefactoringTool.refactor_tree"];
-    let mut recorded = record(card, Scratch::default(), &command, path);
-    // py-spy leaves out the class.
-    for name in recorded.stacks.0.iter_mut().flat_map(|(frames, _)| frames) {
-        *name = name.rsplit('.').next().unwrap().into();
-    }
+    let recorded = record(card, Scratch::default(), &command, path);
     let theirs = Stacks::parse(&recorded.scratch.read("own.txt"));
-    recorded.compare_phases(card, ("py-spy", theirs), &["parse_tokens", "refactor_tree"]);
+    recorded.compare_phases(card, ("py-spy", theirs), &["Driver.parse_tokens", path[1]]);
 }
 
 pub fn ruby(card: &mut Card) {

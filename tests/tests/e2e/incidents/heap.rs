@@ -1,7 +1,7 @@
 use profiler_tests::{Daemon, Run, Scratch, eventually, row};
 
 use super::{BUILD_GO, MIB};
-use crate::{e2e, events::assert_near_truth, number};
+use crate::{e2e, e2e_mostly_idle, events::assert_near_truth, number};
 
 const BUILD: &str = "g++ -O2 -g $W/incidents/heap.cpp -o heap";
 
@@ -19,7 +19,7 @@ fn assert_leak_leads(scratch: &Scratch, truth: &str) {
 
 #[test]
 fn a_leak_leads_beside_a_hundred_times_the_churn_in_each_allocator() {
-    e2e(|scratch| {
+    e2e_mostly_idle(|scratch| {
         // Debian's mimalloc is built as C, and aborts where the others throw.
         for (library, environment) in [
             ("", ""),
@@ -46,7 +46,7 @@ fn a_leak_leads_beside_a_hundred_times_the_churn_in_each_allocator() {
 
 #[test]
 fn of_a_running_process_and_of_a_commands_child() {
-    e2e(|scratch| {
+    e2e_mostly_idle(|scratch| {
         scratch.run(BUILD);
         let truth = scratch.run(
             "./heap go & pid=$!
@@ -94,7 +94,7 @@ fn it_stops_past_its_rate_and_is_never_the_daemons() {
 
 #[test]
 fn go_agrees_with_its_own_profile_or_says_that_it_keeps_none() {
-    e2e(|scratch| {
+    e2e_mostly_idle(|scratch| {
         scratch.run(BUILD_GO);
         scratch.run("profctl record --event heap --output out.pb -- ./service heap");
         for (sample_type, function) in

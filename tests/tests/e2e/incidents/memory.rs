@@ -78,12 +78,6 @@ fn a_leak_stands_out_in_history() {
         };
         eventually("its size is known", || (97.0..106.0).contains(&last_size()));
         let top = scratch.json("top --event memory --process stage");
-        eprintln!(
-            "RATIO leak {} {} {}",
-            number(&top["total"]) / MIB,
-            top["samples"],
-            row(&top, "remember")["total_percent"]
-        );
         assert!((number(&top["total"]) / MIB - 300.0).abs() < 15.0, "{top}");
         let (share, samples) =
             (number(&row(&top, "remember")["total_percent"]) / 100.0, number(&top["samples"]));

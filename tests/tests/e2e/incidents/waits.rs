@@ -2,7 +2,7 @@ use profiler_tests::{Daemon, Run, Scratch, built, eventually, row};
 use rustix::process::Signal;
 
 use super::{BUILD, BUILD_GO, as_user, wait};
-use crate::{e2e, events::assert_near_truth, number};
+use crate::{e2e, e2e_mostly_idle, events::assert_near_truth, number};
 
 /// Waits until a selection has a path.
 fn await_path(scratch: &Scratch, selection: &str, path: &str) {
@@ -16,7 +16,7 @@ fn await_path(scratch: &Scratch, selection: &str, path: &str) {
 
 #[test]
 fn a_hang_is_sorted_out_after_a_reload_that_came_too_late() {
-    e2e(|scratch| {
+    e2e_mostly_idle(|scratch| {
         scratch.run(BUILD);
         let daemon = Daemon::start(scratch, "");
         let _programs = ["./stage hang", "/usr/bin/python3 $W/incidents/stuck.py"]

@@ -6,7 +6,7 @@ mod perl;
 mod php;
 mod ruby;
 
-use profiler_tests::{Scratch, Stacks, workload};
+use profiler_tests::{Scratch, Stacks, margin, workload};
 
 use crate::number;
 
@@ -30,8 +30,12 @@ impl Cases<'_> {
             all.only(|frames| frames.iter().any(|it| it.contains("major") || it.contains("minor")));
         let top = self.scratch.json("top --input out.pb");
         let named = number(&top["total"]) * own.total() as f64 / all.total() as f64;
-        eprintln!("RATIO {} {case} {options} {:.3}", self.source, named / seconds);
-        assert!(named > 0.3 * seconds, "{named:.2} of {seconds} s are named in:\n{all}");
+        // The case `churn` spends up to a fifteenth of its time on making and freeing functions.
+        let share = if case == "churn" { 0.93 } else { 0.99 };
+        assert!(
+            named / seconds > share - margin(share, own.total()),
+            "{named:.2} of {seconds} s are named in:\n{all}"
+        );
         own.assert_whole(99.0);
         own
     }
