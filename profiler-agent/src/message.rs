@@ -61,6 +61,8 @@ pub struct Message {
     pub image: u64,
     /// `CLOCK_MONOTONIC`, in nanoseconds.
     pub time: u64,
+    /// The CPU time that the thread has used.
+    pub cpu_nanos: u64,
     pub arguments: [u64; 2],
     pub thread_pointer: u64,
     /// Where the process's first stack ends.

@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::event::Awaited;
 
+pub const IS_ARM64: bool = true;
 pub const ADDRESS_BITS: u32 = 48;
 pub const HAS_LINK_REGISTER: bool = true;
 pub const PERF_REGISTERS: u64 = (1 << 33) - 1;
@@ -45,8 +46,9 @@ impl UserRegisters {
         (self.ip, self.sp, self.call) = (return_address.wrapping_sub(1), sp, NO_CALL);
     }
 
-    pub fn asleep(ip: u64, sp: u64, call: i64) -> Self {
-        Self { ip, sp, call: call as i32, ..Self::default() }
+    pub fn asleep(ip: u64, sp: u64, call: i64, arguments: [u64; 3]) -> Self {
+        let (x, first_argument) = (crate::from_words(&arguments), arguments[0]);
+        Self { x, ip, sp, first_argument, call: call as i32, ..Self::default() }
     }
 
     /// Nothing tells a system call from an interrupt here, and the unwind rule is the same either way.

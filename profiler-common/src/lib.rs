@@ -5,6 +5,7 @@
 #![no_std]
 
 pub mod aarch64;
+pub mod detail;
 pub mod event;
 pub mod interpreter;
 pub mod stack;
@@ -12,10 +13,10 @@ pub mod v8;
 pub mod walk_program;
 pub mod x86_64;
 
-#[cfg(any(target_arch = "aarch64", bpf_target_arch = "aarch64"))]
+#[cfg(any(target_arch = "aarch64", bpf_target_arch = "aarch64", feature = "as-arm64"))]
 pub use self::aarch64 as host;
-pub use self::host::{RED_ZONE, UserRegisters};
-#[cfg(not(any(target_arch = "aarch64", bpf_target_arch = "aarch64")))]
+pub use self::host::{IS_ARM64, RED_ZONE, UserRegisters};
+#[cfg(not(any(target_arch = "aarch64", bpf_target_arch = "aarch64", feature = "as-arm64")))]
 pub use self::x86_64 as host;
 use bytemuck::{Pod, Zeroable};
 
@@ -256,8 +257,8 @@ pub struct Sample {
     pub code_end: u64,
     /// An index into the daemon's list of events.
     pub event: u64,
-    /// Each event that uses it has a method that says what it is.
-    pub detail: u64,
+    /// What only its event has. [`Self::detail`] reads it.
+    pub packed: detail::Packed,
     pub pid: u32,
     pub tid: u32,
     pub uid: u32,
@@ -266,31 +267,6 @@ pub struct Sample {
     pub thread_name: [u8; 16],
     pub goroutine: Goroutine,
     pub registers: UserRegisters,
-}
-
-impl Sample {
-    /// Of `memory`: how many times it has its weight.
-    pub fn growth_units(&self) -> u64 {
-        self.detail
-    }
-
-    pub fn resident_bytes(&self) -> u64 {
-        self.detail
-    }
-
-    pub fn allocated_address(&self) -> u64 {
-        self.detail
-    }
-
-    /// Of a [releaser](sample_flag::RELEASER): the thread that it wakes.
-    pub fn released_thread(&self) -> u32 {
-        self.detail as u32
-    }
-
-    /// Of a thread that is [asleep](sample_flag::ASLEEP).
-    pub fn thread_pointer(&self) -> u64 {
-        self.detail
-    }
 }
 
 /// A piece of one page of a user stack. `len` bytes follow, then padding.

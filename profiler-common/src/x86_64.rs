@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::event::Awaited;
 
+pub const IS_ARM64: bool = false;
 pub const ADDRESS_BITS: u32 = 47;
 /// Whether a call leaves its return address in a register, and not on the stack.
 pub const HAS_LINK_REGISTER: bool = false;
@@ -65,8 +66,8 @@ impl UserRegisters {
     }
 
     /// Of a thread that sleeps in a system call, of which no more is known.
-    pub fn asleep(ip: u64, sp: u64, call: i64) -> Self {
-        Self { ip, sp, rcx: ip, orig_rax: call.cast_unsigned(), ..Self::default() }
+    pub fn asleep(ip: u64, sp: u64, call: i64, [rdi, rsi, rdx]: [u64; 3]) -> Self {
+        Self { ip, sp, rcx: ip, rdi, rsi, rdx, orig_rax: call.cast_unsigned(), ..Self::default() }
     }
 
     /// From those of [`PERF_REGISTERS`]. The number of a system call is not among them.

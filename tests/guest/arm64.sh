@@ -1,7 +1,9 @@
 # The first process of an arm64 guest. The prelude and `sample` precede it.
 # Emulation makes the start of a program long, and some stacks of that are cut.
 export WORK_SECONDS=2
-for case in prologues deep huge in_signal on_alternate_stack ends_in_call through_plt in_vdso in_kernel in_thread in_context; do
+# Until the unwinder has said which parts it needs, each sample copies half a MiB, and emulation makes that slow.
+WORK_SECONDS=6 FREQUENCY=29 sample huge /bin/stacks huge
+for case in prologues deep in_signal on_alternate_stack ends_in_call through_plt in_vdso in_kernel in_thread in_context; do
     DEPTH=500 sample $case /bin/stacks $case
 done
 for case in compute allocate clock grow; do

@@ -1,5 +1,5 @@
 //! The whole pipeline on recorded runs of each version of each runtime, with no root, kernel, runtime or sleep.
-#![cfg(target_arch = "x86_64")]
+//! With the feature `profiler-common/as-arm64` it replays those from arm64.
 #![expect(clippy::unwrap_used, reason = "helpers of tests may panic too")]
 
 use std::fs;
@@ -14,7 +14,7 @@ use profiler_tests::{
 
 fn replay(name: &str) {
     let runtime = cases::ALL.iter().find(|it| it.name == name).unwrap();
-    for version in runtime.versions {
+    for version in runtime.versions() {
         let folder = recorded::folder().join(runtime.folder_of(version));
         let recording = Recording::read(&folder);
         let scenes = recording.replay();
@@ -79,7 +79,7 @@ macro_rules! replays {
         fn every_recording_is_replayed_and_all_are_small() {
             assert_eq!(Vec::from_iter(cases::ALL.iter().map(|it| it.name)), [$(stringify!($name)),*]);
             let folders = Vec::from_iter(recorded::folder().read_dir().unwrap().map(|it| it.unwrap().path()));
-            assert_eq!(folders.len(), cases::ALL.iter().map(|it| it.versions.len()).sum::<usize>());
+            assert_eq!(folders.len(), cases::ALL.iter().map(|it| it.on_x86_64.len() + it.on_arm64.len()).sum::<usize>());
             let bytes = folders.iter().map(|it| it.join(Recording::FILE).metadata().unwrap().len());
             assert!(bytes.sum::<u64>() < 30 << 20);
         }

@@ -92,6 +92,8 @@ enum Task {
     RecordRuntimes {
         /// Record only those whose folders' names begin so, such as `java` or `ruby-3.4`
         names: Vec<String>,
+        #[arg(long, default_value_t = Cpu::HOST)]
+        cpu: Cpu,
     },
 }
 
@@ -110,7 +112,7 @@ fn main() -> ExitCode {
         Task::Fuzz { targets, minutes } => fuzz::run(targets, minutes),
         Task::Dist { cpu } => dist::build(cpu),
         Task::RecordFixtures { cpu } => tasks::record_fixtures(cpu),
-        Task::RecordRuntimes { names } => tasks::record_runtimes(&names),
+        Task::RecordRuntimes { names, cpu } => tasks::record_runtimes(cpu, &names),
     };
     result
         .inspect_err(|error| eprintln!("xtask: {error:#}"))

@@ -15,6 +15,9 @@ use crate::{
 /// The absolute path of a daemon that `bench` compares with, in the peers' place.
 const BASELINE: &str = "PROFILER_BASELINE";
 
+/// With these the pipeline is built to take processes for those of arm64, beside the test that replays them.
+const AS_ARM64: &str = "--locked --workspace --features profiler-common/as-arm64 --test recorded";
+
 /// Beside a test for each CPU, so many may wait for the clock.
 const WAITING_TESTS: usize = 3;
 
@@ -118,6 +121,7 @@ pub fn test(filter: Option<&str>, is_full: bool) -> Result<()> {
     let threads = std::thread::available_parallelism()?.get() + WAITING_TESTS;
     tests.arg(format!("--test-threads={threads}"));
     shell::run(tests.args(filter).env(tools::VARIABLE, tools::folder()?))?;
+    replay_arm64(filter)?;
     if is_all { vm::run(!is_full, None) } else { Ok(()) }
 }
 
@@ -140,7 +144,15 @@ pub fn test_quickly(filter: Option<&str>) -> Result<()> {
             )?;
         }
     }
-    Ok(())
+    replay_arm64(filter)
+}
+
+/// It needs a build of its own, so a filter must ask for it.
+fn replay_arm64(filter: Option<&str>) -> Result<()> {
+    if filter.is_some_and(|it| it != "arm64") {
+        return Ok(());
+    }
+    shell::run(&mut cargo(&format!("test {AS_ARM64}")))
 }
 
 fn lint_rust() -> Result<()> {
@@ -194,36 +206,46 @@ pub fn bench(names: &[String]) -> Result<()> {
     )
 }
 
-pub fn record_fixtures(cpu: Cpu) -> Result<()> {
-    build()?;
-    let mut recorder = as_root("env");
-    if cpu == Cpu::Aarch64 {
-        recorder.arg(format!("PROFILER_VM_DIR={}", vm::prepare_arm64()?.display()));
-        recorder.arg(format!("PROFILER_ARM64_DIR={}", cpu.output("debug").display()));
-    } else {
-        install_test_tools(false)?;
-    }
-    shell::run(recorder.arg(target_dir().join("debug/record-fixtures")).arg(cpu.to_string()))
+/// What a program needs that runs others in a guest of arm64.
+fn variables_for_arm64() -> Result<Vec<String>> {
+    Ok(vec![
+        format!("PROFILER_VM_DIR={}", vm::prepare_arm64()?.display()),
+        format!("PROFILER_ARM64_DIR={}", Cpu::Aarch64.output("debug").display()),
+    ])
 }
 
-pub fn record_runtimes(names: &[String]) -> Result<()> {
-    install_test_tools(true)?;
-    run_with_tools("record-runtimes", names)
+pub fn record_fixtures(cpu: Cpu) -> Result<()> {
+    install_test_tools(false)?;
+    build()?;
+    let variables = if cpu == Cpu::Aarch64 { variables_for_arm64()? } else { Vec::new() };
+    run_with_tools("record-fixtures", variables, &[cpu.to_string()])
+}
+
+pub fn record_runtimes(cpu: Cpu, names: &[String]) -> Result<()> {
+    if cpu == Cpu::HOST {
+        install_test_tools(true)?;
+        build()?;
+        return run_with_tools("record-runtimes", Vec::new(), names);
+    }
+    // They compile the test programs for those versions.
+    tools::from_conda("openjdk", "17", "bin/java")?;
+    tools::from_conda("nodejs", "20", "bin/node")?;
+    let variables = variables_for_arm64()?;
+    shell::run(&mut cargo(&format!("build {AS_ARM64} --bin record-runtimes")))?;
+    run_with_tools("record-runtimes", variables, names)
 }
 
 pub fn scorecard(names: &[String]) -> Result<()> {
     install_test_tools(false)?;
     setup::packages(&["python3-lib2to3", "time"])?;
-    run_with_tools("scorecard", names)
+    build()?;
+    run_with_tools("scorecard", Vec::new(), names)
 }
 
-/// Builds one of the programs in `tests/src/bin`, and runs it as root.
-fn run_with_tools(program: &str, arguments: &[String]) -> Result<()> {
-    build()?;
-    let variables = [
-        format!("{}={}", tools::VARIABLE, tools::folder()?.display()),
-        format!("PATH={}", shell::search_path()),
-    ];
+/// Runs one of the programs in `tests/src/bin` as root.
+fn run_with_tools(program: &str, mut variables: Vec<String>, arguments: &[String]) -> Result<()> {
+    variables.push(format!("{}={}", tools::VARIABLE, tools::folder()?.display()));
+    variables.push(format!("PATH={}", shell::search_path()));
     let program = target_dir().join("debug").join(program);
     shell::run(as_root("env").args(variables).arg(program).args(arguments))
 }

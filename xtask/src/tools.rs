@@ -48,7 +48,7 @@ pub fn folder() -> Result<PathBuf> {
     Ok(folder)
 }
 
-fn from_conda(package: &str, version: &str, program: &str) -> Result<()> {
+pub fn from_conda(package: &str, version: &str, program: &str) -> Result<()> {
     let prefix = folder()?.join(format!("{package}{version}"));
     if !prefix.join(program).exists() {
         ensure!(

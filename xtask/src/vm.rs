@@ -71,7 +71,8 @@ pub fn prepare_arm64() -> Result<PathBuf> {
         let archive = Archive::open(Cpu::Aarch64, Some("trixie"))?;
         archive.unpack(&["nodejs"], true, &folder.join("arm64-node"))?;
     }
-    let programs = "--bin profctl --bin profiler-daemon --bin record-fixtures";
+    let programs =
+        "--bin profctl --bin profiler-daemon --bin record-fixtures --bin record-runtimes";
     shell::run(&mut Cpu::Aarch64.cargo(&format!("build --locked --workspace {programs}"))?)?;
     Ok(folder)
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use profiler_common::{
     Attachment, CGROUP_LEVELS, CgroupName, Sample, StackChunk,
-    event::{Delay, Freed, WakeUp},
+    event::{Awaited, Delay, Freed, WakeUp},
     record_kind,
 };
 use profiler_cpu::StackCopy;
@@ -35,6 +35,8 @@ pub struct RawSample {
     pub recorded: Option<Recorded>,
     /// Set for a sleep of a recorded command that only `/proc` has shown.
     pub lacks_registers: bool,
+    /// What such a sleep waits for, if `/proc` shows more of that than the registers do.
+    pub awaited: Option<Awaited>,
 }
 
 #[derive(Clone)]
@@ -98,6 +100,7 @@ impl RawSample {
             accounted: None,
             recorded: None,
             lacks_registers,
+            awaited: None,
         }
     }
 

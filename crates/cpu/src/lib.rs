@@ -20,7 +20,7 @@ pub use self::{
 };
 
 pub const ALL: [&dyn Cpu; 2] = [&x86_64::X86_64, &aarch64::Arm64];
-pub const IS_ARM64: bool = cfg!(target_arch = "aarch64");
+pub const IS_ARM64: bool = profiler_common::IS_ARM64;
 /// The one that this program runs on.
 pub const HOST: &dyn Cpu = if IS_ARM64 { &aarch64::Arm64 } else { &x86_64::X86_64 };
 

@@ -79,6 +79,12 @@ impl ThreadFiles {
         Some(Blocked { call, arguments: [(); 6].map(|()| numbers.next().unwrap_or(0)), sp, ip })
     }
 
+    /// What a descriptor is open on: a path, or a text such as `pipe:[1234]`.
+    pub fn target_of(&self, descriptor: u64) -> Option<String> {
+        let target = fs::read_link(format!("{}/fd/{}", self.folder, descriptor as u32)).ok()?;
+        Some(target.to_string_lossy().into_owned())
+    }
+
     /// The pages that its process has mapped, but for those of data. Mapping a binary changes it.
     pub fn pages_besides_data(&self) -> Option<u64> {
         let pages: procfs::process::StatM = self.read(None, "statm")?;
@@ -87,8 +93,9 @@ impl ThreadFiles {
 }
 
 impl Blocked {
-    /// Only the stack and instruction pointers are known.
+    /// Only the stack and instruction pointers are known, and the call with its first arguments.
     pub fn registers(&self) -> profiler_common::UserRegisters {
-        profiler_common::UserRegisters::asleep(self.ip, self.sp, self.call)
+        let [first, second, third, ..] = self.arguments;
+        profiler_common::UserRegisters::asleep(self.ip, self.sp, self.call, [first, second, third])
     }
 }

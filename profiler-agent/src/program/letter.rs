@@ -69,6 +69,7 @@ impl<'a> Letter<'a> {
         message.first_stack_end = process::FIRST_STACK_END.load(Relaxed);
         message.own_code = super::entries::own_code();
         message.time = system::nanos(clock::MONOTONIC);
+        message.cpu_nanos = system::nanos(clock::THREAD);
         message.thread_pointer = system::thread_pointer();
         system::thread_name(&mut message.name);
         Some(letter)

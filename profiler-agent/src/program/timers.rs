@@ -29,6 +29,8 @@ pub struct Timer {
     is_new: AtomicBool,
     /// When the thread began or ran `exec`, on the monotonic clock.
     pub born: AtomicU64,
+    /// Its CPU time then.
+    cpu_at_birth: AtomicU64,
     /// What an interpreter's walk program remembers of the thread.
     pub memo: AtomicU64,
     /// The time that the scheduler's ticks had found it in the kernel, at its last sample.
@@ -43,6 +45,7 @@ static TIMERS: [Timer; MAX_THREADS] = [const {
         was_large: AtomicBool::new(false),
         is_new: AtomicBool::new(false),
         born: AtomicU64::new(0),
+        cpu_at_birth: AtomicU64::new(0),
         memo: AtomicU64::new(0),
         kernel_nanos: AtomicU64::new(0),
     }
@@ -96,10 +99,11 @@ impl Timer {
         self.set(1 + part_of_period(), SETTINGS.get().period);
     }
 
-    /// If this is the thread's first tick: the length of one, in nanoseconds.
+    /// If this is the thread's first tick: the nanoseconds that it stands for.
     ///
     /// A timer is looked at only at ticks, so the time before a thread's first and after its last would never be sampled,
     /// and that is all of a brief one's. The two are one tick long on average, and the first tick stands for them.
+    /// In a long system call its signal comes only at the return, and stands for all the time until then.
     pub fn take_first_tick(&self) -> Option<u64> {
         self.is_new.swap(false, Relaxed).then(|| {
             self.repeat();
@@ -111,7 +115,8 @@ impl Timer {
                     [clock::ALL_TICKS as u64, &raw mut length as u64],
                 )
             };
-            length[1]
+            let used = system::nanos(clock::THREAD).wrapping_sub(self.cpu_at_birth.load(Relaxed));
+            if used / 2 > length[1] { used } else { length[1] }
         })
     }
 
@@ -150,6 +155,7 @@ pub fn start(born: u64) {
     super::signal_stack::provide(&timer.stack);
     timer.was_large.store(false, Relaxed);
     timer.born.store(born, Relaxed);
+    timer.cpu_at_birth.store(system::nanos(clock::THREAD), Relaxed);
     timer.memo.store(0, Relaxed);
     timer.kernel_nanos.store(0, Relaxed);
     let clock = if settings.times_kernel != 0 { clock::THREAD } else { clock::USER_TICKS };

@@ -10,6 +10,7 @@ use aya_ebpf::{
 };
 use profiler_common::{
     CgroupName,
+    detail::{Detail, Resident, Sleeper},
     event::{LONG_BLOCK, OFF_CPU, RESIDENT},
     sample_flag::{ASLEEP, NO_USER_STACK, UNCOUNTED},
 };
@@ -84,11 +85,8 @@ pub fn visit(ctx: &Context) -> Option<()> {
         return None;
     }
     sample::with_task(Lane::Task, &task, |task, scratch| {
-        let cause = Cause {
-            flags: UNCOUNTED,
-            detail: task.resident_pages() * super::setting!(page_bytes),
-            ..Cause::new(RESIDENT, 1)
-        };
+        let bytes = task.resident_pages() * super::setting!(page_bytes);
+        let cause = Cause::with(Resident { bytes }, 1, UNCOUNTED);
         scratch.describe(task, &cause);
         let cgroup = task.cgroup();
         (scratch.sample.cgroup, scratch.kernel_bytes) = (cgroup.id, 0);
@@ -109,7 +107,8 @@ pub fn visit(ctx: &Context) -> Option<()> {
         }
         let sample = &mut scratch.sample;
         (sample.sent, sample.event, sample.flags) = (since?, OFF_CPU, flags | ASLEEP);
-        (sample.detail, sample.stack_end) = (task.thread_pointer(), task.main_stack_end());
+        sample.packed = Sleeper { thread_pointer: task.thread_pointer() }.pack();
+        sample.stack_end = task.main_stack_end();
         let thread =
             threads::find(address, control).or_else(|| threads::add(task, sample.tid, control))?;
         // SAFETY: the helper is given the kernel's pointer, and a buffer with its size.

@@ -5,7 +5,7 @@ use aya_ebpf::{
     macros::map,
     maps::{LruHashMap, PerCpuArray},
 };
-use profiler_common::event::{Control, MEMORY};
+use profiler_common::{detail::Growth, event::Control};
 
 use super::{
     control, now,
@@ -37,9 +37,10 @@ struct Process {
     start_time: u64,
     /// In pages.
     rate: Rate,
-    /// The pages until the next sample, how far that is from a whole unit, and the units that it will stand for.
+    /// Growth is cut into strides, and each has one sample at a random page, which stands for all of it. These are the
+    /// pages until that sample and after it, and the stride's units.
     left: i64,
-    phase: u64,
+    rest: u64,
     planned: u64,
     /// Units that wait for a stack.
     due: u64,
@@ -64,8 +65,17 @@ impl Process {
     #[inline(always)]
     fn new(counts: [i64; 4], start_time: u64, control: &Control) -> Self {
         // SAFETY: a rate is plain integers.
-        let (rate, phase) = (unsafe { core::mem::zeroed() }, random_below(pages_a_unit(control)));
-        Self { counts, start_time, rate, left: phase as i64, phase, planned: 1, due: 0 }
+        let rate = unsafe { core::mem::zeroed() };
+        let mut process = Self { counts, start_time, rate, left: 0, rest: 0, planned: 0, due: 0 };
+        process.plan(1, pages_a_unit(control), 0);
+        process
+    }
+
+    /// Begins a stride, of which `done` pages have grown already.
+    #[inline(always)]
+    fn plan(&mut self, units: u64, unit: u64, done: i64) {
+        let pages = 1 + random_below(units * unit);
+        (self.planned, self.left, self.rest) = (units, pages as i64 - done, units * unit - pages);
     }
 
     #[inline(always)]
@@ -73,16 +83,19 @@ impl Process {
         let unit = pages_a_unit(control);
         self.rate.add(now(), pages);
         let stride = self.rate.stride(unit * control.frequency / BUDGET_DIVISOR).max(1);
-        // A slow leak must not wait for the end of a stride that was planned during a burst.
-        let excess = self.planned.saturating_sub(2 * stride);
-        (self.planned, self.left) =
-            (self.planned - excess, self.left - (excess * unit + pages) as i64);
-        if self.left <= 0 {
-            let (passed, phase) = (self.left.unsigned_abs() / unit, random_below(unit));
-            self.due += self.planned + passed;
-            self.planned = stride.div_ceil(2) + random_below(stride | 1);
-            self.left += ((passed + self.planned) * unit + phase) as i64 - self.phase as i64;
-            self.phase = phase;
+        // What follows a burst must neither wait for a long stride's sample, nor get its weight.
+        if self.planned > 2 * stride {
+            self.plan(stride, unit, 0);
+        }
+        self.left -= pages as i64;
+        // One change can pass a stride's sample, whole units after its end, and the sample of the next.
+        for _ in 0..2 {
+            if self.left <= 0 {
+                let past_end = -self.left - self.rest as i64;
+                let passed = past_end.max(0) as u64 / unit;
+                self.due += self.planned + passed;
+                self.plan(stride, unit, past_end - (passed * unit) as i64);
+            }
         }
     }
 }
@@ -139,7 +152,7 @@ pub fn change(ctx: &impl EbpfContext, mm: u64, kind: u32) -> Option<()> {
     cpu.countdown = 0;
     let units = core::mem::take(&mut process.due);
     sample::with(Lane::Task, |task, scratch| {
-        let detail = units * cpu.samples.choose(now(), control.frequency)?;
-        scratch.take(ctx, task, &Cause { detail, ..Cause::new(MEMORY, control.growth_unit) })
+        let units = units * cpu.samples.choose(now(), control.frequency)?;
+        scratch.take(ctx, task, &Cause::with(Growth { units }, control.growth_unit, 0))
     })
 }

@@ -9,6 +9,7 @@ use aya_ebpf::{
 };
 use profiler_common::{
     counter,
+    detail::Allocation,
     event::{ALLOC_SPACE, ALLOCATION_STEP, Freed, probe},
     record_kind,
 };
@@ -43,6 +44,8 @@ struct Call {
     /// Where it puts the address, or 0 if it returns it.
     result: u64,
     nested: u64,
+    /// Of `realloc`: the sampled allocation that it frees unless it fails. Its PID is 0 if there is none.
+    replaced: Freed,
 }
 
 #[inline(always)]
@@ -59,15 +62,15 @@ pub fn probe(ctx: &ProbeContext) -> Option<()> {
     // SAFETY: as above. The verifier refuses a load from the context whose place depends on a condition.
     let [first, second, third] =
         at.arguments().map(|it| unsafe { core::ptr::from_ref(it).read_volatile() });
-    if place == probe::FREE || place == probe::REALLOC {
-        free([thread >> 32, first]);
-    }
+    // Another thread can get the address before `realloc` returns, so it is taken out now.
+    let is_freeing = place == probe::FREE || place == probe::REALLOC;
+    let replaced = take_out([thread >> 32, if is_freeing { first } else { 0 }]);
     let (size, result) = match place {
         probe::MALLOC => (first, 0),
         probe::CALLOC => (first.wrapping_mul(second), 0),
         probe::REALLOC | probe::MEMALIGN => (second, 0),
         probe::POSIX_MEMALIGN => (third, first),
-        _ => return None,
+        _ => return report(replaced),
     };
     // SAFETY: the entry is this thread's.
     let outer = ALLOCATING.get_ptr_mut(thread).map(|it| unsafe { &mut *it });
@@ -75,21 +78,31 @@ pub fn probe(ctx: &ProbeContext) -> Option<()> {
         (1..NESTED_BYTES).contains(&it.sp.wrapping_sub(at.sp)) && it.nested < MAX_NESTED
     }) {
         outer.nested += 1;
-        return None;
+        // The outer call has taken out what it frees.
+        return report(replaced);
     }
-    ALLOCATING
-        .insert(thread, Call { size, sp: at.sp, result, nested: 0 }, 0)
-        .map_err(|_| count_lost())
-        .ok()
+    if ALLOCATING.insert(thread, Call { size, sp: at.sp, result, nested: 0, replaced }, 0).is_err()
+    {
+        count_lost();
+        report(replaced);
+    }
+    None
 }
 
 #[inline(always)]
-fn free(key: [u64; 2]) -> Option<()> {
+fn take_out(key: [u64; 2]) -> Freed {
+    let mut freed = Freed { kind: record_kind::FREED, pid: 0, time: 0, address: key[1] };
     // SAFETY: the entry is in a map.
-    let pid = unsafe { *ALLOCATED.get(key)? };
-    _ = ALLOCATED.remove(key);
-    (!Ring::post(&mut Freed { kind: record_kind::FREED, pid, time: now(), address: key[1] }))
-        .then(count_lost)
+    if let Some(pid) = (key[1] != 0).then(|| unsafe { ALLOCATED.get(key) }).flatten() {
+        (freed.pid, freed.time) = (*pid, now());
+        _ = ALLOCATED.remove(key);
+    }
+    freed
+}
+
+#[inline(always)]
+fn report(mut freed: Freed) -> Option<()> {
+    (freed.pid != 0 && !Ring::post(&mut freed)).then(count_lost)
 }
 
 #[inline(always)]
@@ -109,11 +122,14 @@ fn finish(
         result if returned as u32 == 0 => user(result),
         _ => 0,
     };
+    if address == 0 && call.size != 0 && call.replaced.pid != 0 {
+        return ALLOCATED.insert([thread >> 32, call.replaced.address], call.replaced.pid, 0).ok();
+    }
+    report(call.replaced);
     if address == 0 || random_below(ALLOCATION_STEP) >= call.size {
         return None;
     }
-    let cause =
-        Cause { detail: address, ..Cause::new(ALLOC_SPACE, call.size.max(ALLOCATION_STEP)) };
+    let cause = Cause::with(Allocation { address }, call.size.max(ALLOCATION_STEP), 0);
     sample::with(Lane::Task, |task, scratch| {
         ALLOCATED
             .insert([thread >> 32, address], scratch.sample.pid, 0)

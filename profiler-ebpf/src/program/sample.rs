@@ -10,7 +10,10 @@ use aya_ebpf::{
 };
 use aya_log_ebpf::warn;
 use profiler_common::{
-    MAX_KERNEL_FRAMES, Sample, counter, event::Runner, record_kind, sample_flag,
+    MAX_KERNEL_FRAMES, Sample, counter,
+    detail::{Detail, Packed},
+    event::Runner,
+    record_kind, sample_flag,
 };
 
 use super::{
@@ -42,7 +45,7 @@ const LANES: u32 = 3;
 pub struct Cause {
     pub event: u64,
     pub weight: u64,
-    pub detail: u64,
+    pub packed: Packed,
     pub flags: u32,
     pub is_in_kernel: bool,
 }
@@ -50,7 +53,13 @@ pub struct Cause {
 impl Cause {
     #[inline(always)]
     pub fn new(event: u64, weight: u64) -> Self {
-        Self { event, weight, detail: 0, flags: 0, is_in_kernel: false }
+        Self { event, weight, packed: Packed::NONE, flags: 0, is_in_kernel: false }
+    }
+
+    /// Of the event that has this detail.
+    #[inline(always)]
+    pub fn with<T: Detail>(detail: T, weight: u64, flags: u32) -> Self {
+        Self { packed: detail.pack(), flags: flags | T::FLAGS, ..Self::new(T::EVENT, weight) }
     }
 }
 
@@ -193,7 +202,7 @@ impl Scratch {
         let sample = &mut self.sample;
         (sample.kind, sample.event, sample.weight) =
             (record_kind::SAMPLE, cause.event, cause.weight);
-        (sample.time, sample.detail) = (now(), cause.detail);
+        (sample.time, sample.packed) = (now(), cause.packed);
         self.lacks_user |= u64::from(task.describe(sample).is_none());
         sample.flags |= cause.flags;
     }

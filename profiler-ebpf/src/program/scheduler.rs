@@ -2,8 +2,9 @@
 
 use aya_ebpf::EbpfContext;
 use profiler_common::{
+    detail::Released,
     event::{OFF_CPU, OOM_KILLS, RUN_QUEUE},
-    sample_flag::{NO_USER_STACK, PREEMPTED, RELEASER, UNCOUNTED},
+    sample_flag::{NO_USER_STACK, PREEMPTED, UNCOUNTED},
 };
 
 use super::{
@@ -60,12 +61,8 @@ pub fn wake(ctx: &impl EbpfContext, woken: u64) -> Option<()> {
     if thread.block.is_on_lock == 0 || !control()?.has(OFF_CPU) {
         return None;
     }
-    let cause = Cause {
-        flags: UNCOUNTED | RELEASER,
-        detail: thread.tid,
-        is_in_kernel: true,
-        ..Cause::new(OFF_CPU, 0)
-    };
+    let cause =
+        Cause { is_in_kernel: true, ..Cause::with(Released { tid: thread.tid }, 0, UNCOUNTED) };
     sample::with(Lane::Scheduler, |task, scratch| {
         scratch.describe(task, &cause);
         // Otherwise this is an interrupt, as when a wait times out.

@@ -1,6 +1,11 @@
 //! Which versions and scenes are recorded, and what the programs' source says that their stacks must be.
 
-use crate::{Scratch, managed};
+use profiler_cpu::IS_ARM64;
+
+use crate::{
+    Scratch,
+    managed::{self, GCC},
+};
 
 /// How a scene's stops are spaced.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,15 +37,23 @@ pub struct Case {
 pub struct Runtime {
     pub name: &'static str,
     /// `debian` is that of Debian 12.
-    pub versions: &'static [&'static str],
+    pub on_x86_64: &'static [&'static str],
+    /// Debian's, with Node from Debian 13.
+    pub on_arm64: &'static [&'static str],
     /// Builds the program for a version, and returns the command to which a case's argument is added.
     pub prepare: fn(&Scratch, &str, &str) -> String,
     pub cases: &'static [Case],
 }
 
 impl Runtime {
+    /// Those of the processor that the pipeline is built for.
+    pub fn versions(&self) -> &'static [&'static str] {
+        if IS_ARM64 { self.on_arm64 } else { self.on_x86_64 }
+    }
+
     pub fn folder_of(&self, version: &str) -> String {
-        format!("{}-{}", self.name, version.trim_start_matches(DEBIAN))
+        let cpu = if IS_ARM64 { "-arm64" } else { "" };
+        format!("{}-{}{cpu}", self.name, version.trim_start_matches(DEBIAN))
     }
 }
 
@@ -61,7 +74,7 @@ fn script(scratch: &Scratch, program: &str, flags: &str, source: &str) -> String
 }
 
 fn python(scratch: &Scratch, version: &str, flags: &str) -> String {
-    scratch.run("gcc -O2 -shared -fPIC $W/python/visit.c -o visit.so");
+    scratch.run(&format!("{GCC} -O2 -shared -fPIC $W/python/visit.c -o visit.so"));
     let program = match version.strip_suffix('t') {
         Some(version) => program("python-freethreading", version, "python3"),
         None => program("python", version, "python3"),
@@ -70,8 +83,8 @@ fn python(scratch: &Scratch, version: &str, flags: &str) -> String {
 }
 
 fn ruby(scratch: &Scratch, version: &str, flags: &str) -> String {
-    // That build has no YJIT.
-    let flags = format!("--disable-gems {}", if version == "3.2" { "" } else { flags });
+    let lacks_yjit = version == "3.2" || IS_ARM64;
+    let flags = format!("--disable-gems {}", if lacks_yjit { "" } else { flags });
     script(scratch, &program("ruby", version, "ruby"), &flags, "interpreted/cases.rb")
 }
 
@@ -145,7 +158,8 @@ const DOTNET: &str = "Shop.Program.Main;Shop.Program.Split;Shop.Program.Checkout
 pub const ALL: &[Runtime] = &[
     Runtime {
         name: "python",
-        versions: &["3.8", "3.9", "3.10", "debian 3.11", "3.12", "3.13", "3.14", "3.13t", "3.14t"],
+        on_x86_64: &["3.8", "3.9", "3.10", "debian 3.11", "3.12", "3.13", "3.14", "3.13t", "3.14t"],
+        on_arm64: &["debian 3.11"],
         prepare: python,
         cases: &[
             case("split", Pace::Often, PYTHON),
@@ -157,7 +171,8 @@ pub const ALL: &[Runtime] = &[
     },
     Runtime {
         name: "ruby",
-        versions: &["debian 3.1", "3.2", "3.3", "3.4", "4.0"],
+        on_x86_64: &["debian 3.1", "3.2", "3.3", "3.4", "4.0"],
+        on_arm64: &["debian 3.1"],
         prepare: ruby,
         cases: &[
             case("split", Pace::Often, RUBY),
@@ -170,7 +185,8 @@ pub const ALL: &[Runtime] = &[
     },
     Runtime {
         name: "php",
-        versions: &["7.4", "8.0", "8.1", "debian 8.2", "8.5"],
+        on_x86_64: &["7.4", "8.0", "8.1", "debian 8.2", "8.5"],
+        on_arm64: &["debian 8.2"],
         prepare: php,
         cases: &[
             case("split", Pace::Often, PHP),
@@ -182,7 +198,8 @@ pub const ALL: &[Runtime] = &[
     },
     Runtime {
         name: "perl",
-        versions: &["5.26", "5.32", "debian 5.36", "5.44"],
+        on_x86_64: &["5.26", "5.32", "debian 5.36", "5.44"],
+        on_arm64: &["debian 5.36"],
         prepare: perl,
         cases: &[
             case("split", Pace::Often, PERL),
@@ -194,7 +211,8 @@ pub const ALL: &[Runtime] = &[
     },
     Runtime {
         name: "lua",
-        versions: &["debian 5.4.4", "5.4.8", "debian jit-2022", "jit-2025"],
+        on_x86_64: &["debian 5.4.4", "5.4.8", "debian jit-2022", "jit-2025"],
+        on_arm64: &["debian 5.4.4", "debian jit-2022"],
         prepare: lua,
         cases: &[
             case("split", Pace::Often, LUA),
@@ -207,7 +225,8 @@ pub const ALL: &[Runtime] = &[
     },
     Runtime {
         name: "erlang",
-        versions: &["debian 25", "26", "27", "28", "29"],
+        on_x86_64: &["debian 25", "26", "27", "28", "29"],
+        on_arm64: &[],
         prepare: erlang,
         cases: &[
             case("split", Pace::Often, ERLANG),
@@ -217,7 +236,8 @@ pub const ALL: &[Runtime] = &[
     },
     Runtime {
         name: "java",
-        versions: &["8", "11", "17", "21", "25"],
+        on_x86_64: &["8", "11", "17", "21", "25"],
+        on_arm64: &["17"],
         prepare: java,
         cases: &[
             case("split", Pace::Often, JAVA),
@@ -233,7 +253,8 @@ pub const ALL: &[Runtime] = &[
     },
     Runtime {
         name: "node",
-        versions: &["20", "22", "24", "26"],
+        on_x86_64: &["20", "22", "24", "26"],
+        on_arm64: &["20"],
         prepare: node,
         cases: &[
             case("split", Pace::Often, "split;checkout;total"),
@@ -248,7 +269,8 @@ pub const ALL: &[Runtime] = &[
     },
     Runtime {
         name: "dotnet",
-        versions: &["8", "9", "10"],
+        on_x86_64: &["8", "9", "10"],
+        on_arm64: &[],
         prepare: dotnet,
         cases: &[
             case("split", Pace::Often, DOTNET),

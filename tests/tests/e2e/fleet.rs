@@ -75,7 +75,11 @@ fn every_window_arrives_in_order_after_an_outage_and_a_restart() {
         let _receiver = scratch.exec("$T/receiver > received 2> receiver.log").start();
         let _never_answers = TcpListener::bind("127.0.0.1:4999").unwrap();
         let daemon = Daemon::start(scratch, BACKENDS);
-        scratch.run("WORK_SECONDS=0.3 ./split; sleep 10; WORK_SECONDS=0.3 ./split");
+        scratch.run("WORK_SECONDS=0.3 ./split");
+        eventually("the first window has been tried", || {
+            !requests(scratch, "otlp", 503).is_empty()
+        });
+        scratch.run("WORK_SECONDS=0.3 ./split");
 
         let status = || scratch.json("status");
         eventually("requests have been refused", || requests(scratch, "otlp", 503).len() >= 2);

@@ -203,6 +203,54 @@ fn time_in_the_kernel_has_its_caller() {
 }
 
 #[test]
+fn long_calls_have_their_time_once_from_a_threads_first_on() {
+    e2e(|scratch| {
+        prepare(scratch);
+        scratch.run("gcc -O2 -g $W/unharmed/long_calls.c -o calls");
+        for source in ["perf", "trace"] {
+            let record = format!("./profctl record --source {source} --output out.pb");
+            let truth = scratch.run(&format!("{USER} {record} -- ./calls"));
+            let (top, mut all) = (scratch.json("top --input out.pb"), 0.0);
+            // Only the ends of a call are left to chance: a tick and a period each.
+            for (function, seconds) in truth.lines().filter_map(|it| it.split_once(' ')) {
+                let seconds: f64 = seconds.parse().unwrap();
+                let found = number(&row(&top, function)["total"]);
+                assert!((found - seconds).abs() < 0.03, "{source}: {truth}{top}");
+                all += seconds;
+            }
+            assert!((number(&top["total"]) - all).abs() < 0.1, "{source}: {truth}{top}");
+        }
+    });
+}
+
+#[test]
+fn a_wait_has_the_kind_that_ebpf_gives_it() {
+    e2e_mostly_idle(|scratch| {
+        prepare(scratch);
+        scratch.run("gcc -O2 -g $W/unharmed/waits.c -o waits");
+        for user in ["", USER] {
+            scratch.run(&format!(
+                "rm -f out.pb; {user} ./profctl record --event off-cpu --output out.pb -- ./waits"
+            ));
+            for (function, kind) in [
+                ("read_pipe", "network"),
+                ("read_socket", "network"),
+                ("poll_one", "network"),
+                ("poll_two", "idle"),
+                ("poll_none", "sleep"),
+                ("read_event", "idle"),
+            ] {
+                let top = scratch.json(&format!("top --by wait --focus {function} --input out.pb"));
+                assert!(
+                    number(&row(&top, kind)["total_percent"]) > 99.0,
+                    "{user} {function}: {top}"
+                );
+            }
+        }
+    });
+}
+
+#[test]
 fn a_sleep_has_its_callers_where_they_need_the_frame_pointer() {
     e2e(|scratch| {
         prepare(scratch);

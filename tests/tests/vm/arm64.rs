@@ -8,7 +8,7 @@ use profiler_tests::{
 
 /// `sample NAME COMMAND...` reports a command's stacks.
 const SAMPLE: &str = r#"
-sample() { name=$1; shift; profctl record $SOURCE -F 199 --output /$name.pb -- "$@" >/dev/null; report $name folded --input /$name.pb; }
+sample() { name=$1; shift; profctl record $SOURCE -F ${FREQUENCY:-199} --output /$name.pb -- "$@" >/dev/null; report $name folded --input /$name.pb; }
 "#;
 const GCC: &str = "aarch64-linux-gnu-gcc -O2 -g -mbranch-protection=standard";
 const GO: &str = "GOARCH=arm64 CC=aarch64-linux-gnu-gcc go build -buildvcs=false";
@@ -51,10 +51,8 @@ fn native_code_on(kernel: &str) {
         ("calls-go", "_start;*;main;Enter;*;main.churn"),
     ] {
         eprintln!("{case}");
-        // Emulated and not optimized, the profiler may fall behind.
-        let copied = reports.stacks(case).only(|frames| frames[0] != "[truncated: buffer full]");
-        // The callers of Go's runtime are not found while a C program starts it.
-        copied.assert_whole(if case == "calls-go" { 90.0 } else { 97.0 }).assert_has(path, 45.0);
+        // The manual lists what is cut here, all of it at a program's start.
+        reports.stacks(case).assert_whole(97.0).assert_has(path, 45.0);
     }
     let allocating = reports.stacks("allocate");
     allocating.assert_whole(95.0).assert_has("main.allocate;*;runtime.systemstack;runtime.*", 1.0);

@@ -89,6 +89,8 @@ static NOINLINE long fibonacci(long n) { return n < 2 ? n : fibonacci(n - 1) + f
 
 static double *array(long len) {
     double *values = aligned_alloc(64, (len * sizeof *values + 63) / 64 * 64);
+    /* The page faults, which are slow on some machines, then belong to no loop of this program. */
+    explicit_bzero(values, len * sizeof *values);
     for (long i = 0; i < len; i++) values[i] = (i % 97) / 97.0;
     return values;
 }

@@ -15,7 +15,8 @@ NOINLINE void relax(std::vector<double> &values) {
 }
 
 int main() {
-    std::vector<double> values(1000000, 1.0);
+    // Zeros are written by the C library, so the page faults belong to no loop of this program.
+    std::vector<double> values(1000000);
     for (int repeat = 0; repeat < 300; repeat++) relax(values);
     printf("%f\n", values[7]);
 }

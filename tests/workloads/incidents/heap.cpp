@@ -11,7 +11,8 @@ static void *volatile kept;
 static volatile size_t absurd = size_t{1} << 60;
 constexpr size_t KIB = 1024;
 
-NOINLINE void leak() { kept = malloc(32 * KIB); }
+// A `realloc` that fails frees nothing.
+NOINLINE void leak() { kept = realloc(kept = malloc(32 * KIB), absurd); }
 NOINLINE void leak_objects() { kept = new char[16 * KIB]; }
 
 NOINLINE void leak_aligned() {

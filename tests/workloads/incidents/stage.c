@@ -154,6 +154,10 @@ int main(int count, char **arguments) {
     double amount = count > 2 ? atof(arguments[2]) : 0;
     if (!strcmp(mode, "grow")) {
         grow();
+    } else if (!strcmp(mode, "burst")) {
+        scratch_work(amount * MIB);
+        sleep(3);
+        remember(2 * MIB);
     } else if (!strcmp(mode, "leak")) {
         for (long leaked = 0; leaked < amount; leaked++, usleep(20000)) remember(MIB), scratch_work(2 * MIB);
         pause();

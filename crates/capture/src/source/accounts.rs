@@ -8,6 +8,7 @@ use profiler_sys::{self as sys, SECOND, proc, thread_files::nanos_of_ticks};
 
 use super::{
     Options, Scope,
+    agent::Agents,
     queue::{Queue, Sampled},
 };
 use crate::{Accounted, RawSample, attributes::clock_period, sideband::task_name};
@@ -71,6 +72,20 @@ struct Account {
     has_agent: bool,
     /// Set once samples have missed more than chance explains. From then on all that they lack counts.
     falls_short: bool,
+    /// What the agent will report when the system calls that are going on have ended.
+    in_calls: u64,
+}
+
+impl Account {
+    /// By how much the samples may fall short of the account by chance.
+    fn noise(&self, variance: f64, has_perf: bool) -> u64 {
+        if has_perf && !self.falls_short { (DEVIATIONS * variance.sqrt()) as u64 } else { 0 }
+    }
+
+    /// The time that does not count as missed yet. Each thread's timer is on its way to the next sample.
+    fn slack(&self, threads: u64, period: u64, has_perf: bool) -> u64 {
+        threads * (period + TICK_NANOS) + self.noise(self.own.variance(period), has_perf)
+    }
 }
 
 pub struct Accounts {
@@ -119,7 +134,7 @@ impl Accounts {
     }
 
     /// Adds the samples for the time since the last reading, if another is due.
-    pub fn settle(&mut self, queue: &Queue, is_last: bool) {
+    pub fn settle(&mut self, queue: &Queue, agents: Option<&Agents>, is_last: bool) {
         let (now, cpu_before) = (sys::monotonic_nanos(), sys::thread_cpu_nanos());
         for (pid, parent) in queue.take_new_processes() {
             self.open(pid).into_iter().for_each(|it| it.parent = parent.unwrap_or(it.parent));
@@ -142,32 +157,30 @@ impl Accounts {
         self.by_process
             .retain(|_, _| stats_in_order.next().is_some_and(|(_, stat)| stat.is_some()));
 
+        let stats = Vec::from_iter(stats.into_iter().filter_map(|(_, stat)| stat));
+        let usual = self.period + TICK_NANOS;
+        for ((pid, account), stat) in self.by_process.iter_mut().zip(&stats) {
+            let slack = account.slack(stat.num_threads.unsigned_abs(), self.period, self.has_perf);
+            let lacks_time = nanos_of_ticks(stat.utime + stat.stime) > account.own.all + slack;
+            let asked = agents.filter(|_| account.has_agent && lacks_time && !is_last);
+            let unreported = asked.into_iter().flat_map(|it| it.unreported_nanos(*pid));
+            account.in_calls = unreported.map(|nanos| nanos.saturating_sub(usual)).sum();
+        }
+        // Some of those calls may have ended meanwhile.
+        queue.take_sampled().into_iter().for_each(|(pid, sampled)| self.pay(pid, sampled));
+
         let mut samples = Vec::new();
-        for ((pid, account), stat) in
-            self.by_process.iter_mut().zip(stats.into_iter().filter_map(|(_, stat)| stat))
-        {
+        for ((pid, account), stat) in self.by_process.iter_mut().zip(stats) {
             account.parent = stat.ppid.cast_unsigned();
-            // Each thread's timer is on its way to the next sample.
             let threads = if is_last { 0 } else { stat.num_threads.unsigned_abs() };
-            let noise = |variance: f64| {
-                if self.has_perf && !account.falls_short {
-                    (DEVIATIONS * variance.sqrt()) as u64
-                } else {
-                    0
-                }
-            };
-            let slack =
-                threads * (self.period + TICK_NANOS) + noise(account.own.variance(self.period));
+            let slack = account.slack(threads, self.period, self.has_perf) + account.in_calls;
+            let children_noise = account.noise(account.children_variance, self.has_perf);
             let samples_kernel = account.has_agent || self.sees_kernel;
             let used = Times::of_ticks(stat.utime, stat.stime);
             let [kernel, rest] = account.own.catch_up(used, slack, self.period, samples_kernel);
             let used = Times::of_ticks(stat.cutime.unsigned_abs(), stat.cstime.unsigned_abs());
-            let [children_kernel, children_rest] = account.children.catch_up(
-                used,
-                noise(account.children_variance),
-                self.period,
-                samples_kernel,
-            );
+            let [children_kernel, children_rest] =
+                account.children.catch_up(used, children_noise, self.period, samples_kernel);
             account.falls_short |= kernel + rest + children_kernel + children_rest > 0;
             let counts = [
                 (Accounted::Kernel, kernel, true),

@@ -89,7 +89,9 @@ impl OwnProcesses {
     fn read(&mut self, is_last: bool) {
         self.perf.as_ref().inspect(|perf| perf.read());
         self.agents.as_ref().inspect(|agents| self.queue.count_lost(agents.read()));
-        self.accounts.iter_mut().for_each(|accounts| accounts.settle(&self.queue, is_last));
+        if let Some(accounts) = &mut self.accounts {
+            accounts.settle(&self.queue, self.agents.as_ref(), is_last);
+        }
     }
 }
 

@@ -5,7 +5,9 @@ pub(crate) mod stack;
 
 use std::sync::Arc;
 
-use profiler_common::{SMALL_STACK, StackHint, interpreter::Binding, walk_program::WalkProgram};
+use profiler_common::{
+    SMALL_STACK, StackHint, detail::Sleeper, interpreter::Binding, walk_program::WalkProgram,
+};
 use profiler_sys::thread_files::ThreadFiles;
 
 use crate::RawSample;
@@ -59,7 +61,7 @@ pub fn read(threads: Vec<Asleep>) -> (Vec<RawSample>, Vec<Vec<u8>>) {
     let (mut reader, mut records) = (Reader::default(), Vec::new());
     let read = |Asleep { sample: bare, interpreter }: Asleep| {
         let (header, mut sample) = (bare.header, bare.clone());
-        let ends = [header.thread_pointer(), header.stack_end];
+        let ends = [header.detail().map_or(0, |it: Sleeper| it.thread_pointer), header.stack_end];
         reader.read(&mut sample, ends, interpreter.as_ref(), &mut records);
         let place =
             ThreadFiles::new(header.pid, header.tid, false).blocked().map(|it| (it.sp, it.ip));

@@ -6,8 +6,10 @@
 
 use profiler_binary::{OpenFile, elf::Elf, golang::Located};
 use profiler_capture::{RawSample, Recorded};
-use profiler_common::Sample;
-use profiler_profile::Event;
+use profiler_common::{
+    Sample,
+    detail::{Allocation, Detail},
+};
 use rustc_hash::FxHashMap;
 
 use super::variables::Subject;
@@ -87,15 +89,15 @@ impl Reader {
             let now = now.map(|objects| (objects as f64 * size as f64 / chance) as u64);
             let before = self.reported.insert(address, now).unwrap_or_default();
             if now != before {
-                let (event, weight) =
-                    (Event::ALLOCATED.index().into(), now[0].saturating_sub(before[0]));
+                let (event, packed) = (Allocation::EVENT, Allocation { address }.pack());
+                let weight = now[0].saturating_sub(before[0]);
                 let recorded = Some(Recorded {
                     callers: self.machine_frames(stack, subject.bias),
                     bytes_in_use: now[1],
                 });
                 surveyed.samples.push(RawSample {
                     recorded,
-                    ..RawSample::new(Sample { event, weight, detail: address, ..subject.sample })
+                    ..RawSample::new(Sample { event, weight, packed, ..subject.sample })
                 });
             }
         }

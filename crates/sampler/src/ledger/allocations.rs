@@ -1,7 +1,7 @@
 //! Sampled allocations, and those of them that have not been freed.
 
 use profiler_capture::{RawSample, program::MAX_ALLOCATIONS, sideband::Change};
-use profiler_common::event::Runner;
+use profiler_common::{detail::Allocation, event::Runner};
 use profiler_profile::{Event, EventSet, Labels};
 use profiler_sample::{Frame, Sample};
 use rustc_hash::FxHashMap;
@@ -19,7 +19,7 @@ const SIZE_BITS: u32 = 8;
 pub struct Allocations(FxHashMap<(u32, u64), (u64, Option<Sample>)>);
 
 fn key(raw: &RawSample) -> (u32, u64) {
-    (raw.header.pid, raw.header.allocated_address())
+    (raw.header.pid, raw.header.detail().map_or(0, |it: Allocation| it.address))
 }
 
 impl Handler for Allocations {
@@ -62,9 +62,14 @@ impl Handler for Allocations {
         None
     }
 
-    fn apply(&mut self, _: u64, change: &Change, _: &dyn Fn(&Runner) -> Labels) {
+    fn apply(&mut self, time: u64, change: &Change, _: &dyn Fn(&Runner) -> Labels) {
         match *change {
-            Change::Freed { pid, address } => _ = self.0.remove(&(pid, address)),
+            // `realloc` is reported at its end, by when the address may belong to a later allocation.
+            Change::Freed { pid, address } => {
+                if self.0.get(&(pid, address)).is_some_and(|(made, _)| *made <= time) {
+                    self.0.remove(&(pid, address));
+                }
+            }
             Change::Exec { pid, .. } => self.0.retain(|(owner, _), _| *owner != pid),
             _ => {}
         }

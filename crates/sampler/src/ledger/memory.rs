@@ -1,6 +1,7 @@
 //! Resident memory: how it grows, and how large it is.
 
 use profiler_capture::RawSample;
+use profiler_common::detail;
 use profiler_profile::{Event, EventSet};
 use profiler_sample::Sample;
 
@@ -21,7 +22,7 @@ impl Handler for Growth {
         _: &mut Shared,
         out: &mut Vec<Sample>,
     ) -> Option<Sample> {
-        out.push(Sample { count: raw.header.growth_units(), ..sample });
+        out.push(Sample { count: raw.header.detail::<detail::Growth>()?.units, ..sample });
         None
     }
 }
@@ -45,7 +46,8 @@ impl Handler for Sizes {
         let end = raw.header.time;
         let began = end.saturating_sub(route.census_interval).max(shared.process_start(raw));
         let of_process = Sample { tid: 0, ..sample };
-        shared.periods.charge_size(&of_process, raw.header.resident_bytes(), began..end, out);
+        let detail::Resident { bytes } = raw.header.detail()?;
+        shared.periods.charge_size(&of_process, bytes, began..end, out);
         None
     }
 }

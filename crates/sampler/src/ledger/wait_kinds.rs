@@ -1,6 +1,7 @@
 //! What a blocked thread waits for, by its kernel frames or else its system call. A query looks at its own frames too.
 
-use profiler_common::{UserRegisters, event::Awaited};
+use profiler_capture::RawSample;
+use profiler_common::event::Awaited;
 use profiler_profile::wait;
 use profiler_sample::{Frame, Naming};
 
@@ -73,11 +74,11 @@ fn name(frame: &Frame) -> Option<&str> {
 }
 
 /// Kernel frames are outermost first.
-pub fn of(kernel_frames: &[Frame], registers: &UserRegisters) -> &'static str {
+pub fn of(kernel_frames: &[Frame], raw: &RawSample) -> &'static str {
     let by_name = |name: &str| {
         FUNCTIONS.iter().find(|(_, starts)| starts.iter().any(|it| name.starts_with(it)))
     };
-    let by_call = match registers.awaited() {
+    let by_call = match raw.awaited.unwrap_or_else(|| raw.header.registers.awaited()) {
         Awaited::Lock => wait::LOCK,
         Awaited::Disk => wait::DISK,
         Awaited::Network => wait::NETWORK,

@@ -2,6 +2,7 @@
 
 use profiler_capture::{RawSample, sideband::Change};
 use profiler_common::{
+    detail::Released,
     event::{LONG_BLOCK, Runner},
     sample_flag::{ASLEEP, NO_USER_STACK, PREEMPTED, RELEASER},
 };
@@ -37,7 +38,7 @@ impl Handler for Waits {
         let (thread, is_preempted) = ((header.pid, header.tid), raw.has_flag(PREEMPTED));
         match event {
             Event::OFF_CPU if raw.has_flag(RELEASER) => {
-                let outcome = self.blocks.outcome_of(header.released_thread());
+                let outcome = self.blocks.outcome_of(header.detail::<Released>()?.tid as u32);
                 let outcome = outcome.filter(|_| !wait_kinds::is_interruption(kernel_frames))?;
                 outcome.borrow_mut().awaits_releaser = true;
                 route.outcome = Some(outcome);
@@ -46,7 +47,7 @@ impl Handler for Waits {
                 if raw.has_flag(ASLEEP) {
                     self.blocks.note_found(header.tid);
                 }
-                route.wait = Some(wait_kinds::of(kernel_frames, &header.registers));
+                route.wait = Some(wait_kinds::of(kernel_frames, raw));
                 route.outcome = Some(self.blocks.begin(header.tid, header.time));
                 if shared.events.has(Event::RUN_QUEUE) {
                     route.stack = self.delays.expect(thread, false);

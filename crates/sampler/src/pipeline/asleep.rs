@@ -7,22 +7,14 @@ use profiler_process::ProcessKey;
 use super::{MAX_WAIT_NANOS, Pipeline};
 use crate::stacks::Stacks;
 
-/// The stacks of so many sleeping threads are read at a time.
-const ASLEEP_A_BATCH: usize = 64;
-
 impl Pipeline {
     pub fn has_unread(&self) -> bool {
-        !self.unread.is_empty() || !self.being_read.is_empty()
+        self.backlog.has_unread()
     }
 
     /// The next sleeping threads whose stacks are to be read, if there is room for those.
     pub fn take_unread(&mut self) -> Vec<RawSample> {
-        if !self.being_read.is_empty() || self.waiting_bytes > self.max_waiting_bytes / 4 {
-            return Vec::new();
-        }
-        self.being_read.extend(self.unread.drain(..self.unread.len().min(ASLEEP_A_BATCH)));
-        self.being_read.iter_mut().for_each(|it| it.deadline = self.now.monotonic + MAX_WAIT_NANOS);
-        self.being_read.iter().map(|it| it.job.raw.clone()).collect()
+        self.backlog.begin_reading(self.now.monotonic + MAX_WAIT_NANOS)
     }
 
     /// Answers [`Self::take_unread`], with the records for runtimes. A thread that is left out has no stack.
@@ -30,7 +22,7 @@ impl Pipeline {
         let Stacks { runtimes, from_runtimes, .. } = &mut self.stacks;
         records.iter().for_each(|record| runtimes.receive(record, from_runtimes));
         let mut samples = samples.into_iter().peekable();
-        for mut pending in std::mem::take(&mut self.being_read) {
+        for mut pending in self.backlog.end_reading() {
             let own = pending.job.raw.header;
             let bare = samples
                 .next_if(|it| (it.header.tid, it.header.time) == (own.tid, own.time))

@@ -2,22 +2,24 @@
 //! clock and starts no thread: events and times go in, and samples come out.
 
 mod asleep;
+mod backlog;
 mod events;
 mod watermark;
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use profiler_capture::{Cgroup, Inbox, KernelRequest, RawSample};
 use profiler_common::sample_flag;
 use profiler_health::Health;
-use profiler_process::{Catalog, Details, Labeler, ProcessKey, ProcessTable};
+use profiler_process::{Catalog, Labeler, ProcessKey, ProcessTable};
 use profiler_profile::{Event, key};
 use profiler_runtimes::{Now, Pace, Runtime, Runtimes, Urgency};
-use profiler_sample::{Frame, Sample, Task};
+use profiler_sample::{Sample, Task};
 use profiler_settings::{CgroupPath, Rules};
 use profiler_sys::{SECOND, workers::Workers};
 use rustc_hash::FxHashSet;
 
+use self::backlog::{Backlog, Pending};
 use crate::{
     kernel_frames::KernelFrames,
     ledger::{Ledger, Route},
@@ -28,31 +30,6 @@ use crate::{
 
 /// A sample waits at most this long for a binary to be read.
 const MAX_WAIT_NANOS: u64 = 10 * SECOND;
-
-/// Further sleeping threads have only their kernel frames.
-const MAX_UNREAD: usize = 1 << 15;
-
-/// A stack on its way, and what else its sample is made of.
-struct Pending {
-    job: Job,
-    event: Event,
-    cgroup: Option<Cgroup>,
-    details: Details,
-    /// Outermost first.
-    kernel_frames: Vec<Frame>,
-    route: Route,
-    /// How often its stack has been read, if the thread is asleep.
-    readings: u8,
-    /// The sample as it was before its stack was read.
-    bare: Option<Box<RawSample>>,
-    deadline: u64,
-}
-
-impl Pending {
-    fn size(&self) -> usize {
-        size_of::<Self>() + self.job.raw.stack.size() + self.job.raw.attachment.len()
-    }
-}
 
 pub struct Setup {
     pub workers: Workers,
@@ -75,12 +52,7 @@ pub struct Pipeline {
     pub rules: Rules,
     pub requests: Requests,
     kernel: KernelFrames,
-    max_waiting_bytes: usize,
-    waiting: VecDeque<Pending>,
-    waiting_bytes: usize,
-    /// Threads that are asleep: those whose stacks are yet to be read, and those that are being read.
-    unread: VecDeque<Pending>,
-    being_read: Vec<Pending>,
+    backlog: Backlog,
     pub ledger: Ledger,
     only_followed: bool,
     now: Now,
@@ -111,11 +83,7 @@ impl Pipeline {
             rules,
             requests: Requests::default(),
             kernel,
-            max_waiting_bytes: policy.max_waiting_bytes,
-            waiting: VecDeque::new(),
-            waiting_bytes: 0,
-            unread: VecDeque::new(),
-            being_read: Vec::new(),
+            backlog: Backlog::new(policy.max_waiting_bytes),
             ledger: Ledger::new(SECOND / u64::from(frequency.max(1)), policy.keeps_times),
             only_followed: launcher.is_some(),
             now,
@@ -191,15 +159,12 @@ impl Pipeline {
         self.requests.kernel.append(&mut output.kernel);
         let awaits_sleepers = !output.read_sleepers.is_empty();
         self.requests.read_sleepers.append(&mut output.read_sleepers);
-        let firsts = [self.waiting.front(), self.unread.front(), self.being_read.first()];
-        let oldest_waiting = firsts.into_iter().flatten().map(|it| it.job.raw.header.time).min();
-        if is_runtime_busy || awaits_sleepers { Some(0) } else { oldest_waiting }
+        if is_runtime_busy || awaits_sleepers { Some(0) } else { self.backlog.since() }
     }
 
     /// The samples from before `time` that have no stack yet.
     pub fn count_unfinished(&self, time: u64) -> usize {
-        let all = self.waiting.iter().chain(&self.unread).chain(&self.being_read);
-        all.filter(|it| it.job.is_sample && it.job.raw.header.time < time).count()
+        self.backlog.all().filter(|it| it.job.is_sample && it.job.raw.header.time < time).count()
     }
 
     /// The longest that the next drain should wait, if something calls for it.
@@ -229,7 +194,7 @@ impl Pipeline {
         self.retry(now);
         self.processes.sweep(now);
         self.ledger.keep_processes(&|pid| self.processes.get(pid).is_some());
-        let awaited = FxHashSet::from_iter(self.waiting.iter().map(|it| it.job.process));
+        let awaited = FxHashSet::from_iter(self.backlog.waiting().map(|it| it.job.process));
         self.stacks.runtimes.sweep(|key| self.processes.is_running(key) || awaited.contains(&key));
         self.stacks.sweep_hints(|pid| self.processes.get(pid).is_some(), &mut self.requests);
     }
@@ -261,8 +226,8 @@ impl Pipeline {
             raw.has_flag(sample_flag::ASLEEP) && !raw.has_flag(sample_flag::NO_USER_STACK);
         let pending =
             Pending { event, cgroup, kernel_frames, route, ..self.pending(raw, process, true) };
-        if is_unread && self.unread.len() < MAX_UNREAD {
-            self.unread.push_back(pending)
+        if is_unread && self.backlog.has_room_for_unread() {
+            self.backlog.add_unread(pending)
         } else {
             self.submit(pending)
         }
@@ -290,10 +255,7 @@ impl Pipeline {
 
     fn submit(&mut self, pending: Pending) {
         self.attempt(pending, true);
-        while let Some(oldest) =
-            self.waiting.pop_front_if(|_| self.waiting_bytes > self.max_waiting_bytes)
-        {
-            self.waiting_bytes -= oldest.size();
+        while let Some(oldest) = self.backlog.evict() {
             self.attempt(oldest, false);
         }
     }
@@ -301,11 +263,10 @@ impl Pipeline {
     /// Tries the waiting samples again. Those that have waited too long by `now` are cut short.
     pub fn retry(&mut self, now: u64) {
         // A process whose memory hangs must not hold up the others.
-        if self.being_read.first().is_some_and(|it| now >= it.deadline) {
+        if self.backlog.is_reading_overdue(now) {
             self.add_read(Vec::new(), Vec::new());
         }
-        self.waiting_bytes = 0;
-        for pending in std::mem::take(&mut self.waiting) {
+        for pending in self.backlog.take_waiting() {
             let may_wait = now < pending.deadline;
             self.attempt(pending, may_wait);
         }
@@ -320,10 +281,7 @@ impl Pipeline {
         // Unwinding is tried even without them, as that has the binaries opened.
         match self.stacks.frames(job, may_wait, &mut self.requests) {
             Some(stack) if has_labels || !may_wait => self.finish(pending, stack),
-            _ => {
-                self.waiting_bytes += pending.size();
-                self.waiting.push_back(pending);
-            }
+            _ => self.backlog.add_waiting(pending),
         }
     }
 
@@ -341,7 +299,7 @@ impl Pipeline {
             && let Some(bare) = pending.bare.take()
         {
             pending.job.raw = *bare;
-            return self.unread.push_back(pending);
+            return self.backlog.add_unread(pending);
         }
         let Pending { job, event, cgroup, details, kernel_frames, route, .. } = pending;
         let (raw, header) = (&job.raw, &job.raw.header);

@@ -14,8 +14,7 @@ impl Pipeline {
     /// than by a drain. Times are on the monotonic clock.
     pub fn advance_watermark(&mut self, outside: Option<u64>) -> u64 {
         let now = self.now.monotonic;
-        let pending = self.waiting.iter().chain(&self.unread).chain(&self.being_read);
-        let unfinished = pending
+        let unfinished = (self.backlog.all())
             .filter(|it| it.job.is_sample)
             .map(|it| it.route.reaches(it.job.raw.header.time));
         let undrained = self.inbox.samples.iter().map(|raw| raw.header.time);

@@ -8,7 +8,7 @@ use profiler_sys as sys;
 use profiler_sys::{SECOND, workers::Workers};
 
 use super::Loop;
-use crate::Message;
+use crate::{Mailbox, Message};
 
 /// How often the census is taken for blocks, and of chosen processes.
 const BLOCKS_INTERVAL: u64 = SECOND;
@@ -83,13 +83,13 @@ impl Loop {
         if self.survey.remaining(interval, allowance, now) < Duration::from_nanos(interval / 4) {
             let surveys = self.pipeline.stacks.runtimes.surveys(events, now - self.survey.last);
             self.survey.begin(now);
-            let (has_work, mailbox) = (!surveys.is_empty(), self.mailbox.clone());
-            let job = move || {
+            let has_work = !surveys.is_empty();
+            let job = move |mailbox: &Mailbox| {
                 let (results, cost) =
                     sys::cpu_nanos_of(|| surveys.into_iter().map(|survey| survey()).collect());
                 mailbox.send(Message::Surveyed(results, cost));
             };
-            self.surveying = (has_work && self.workers.run(Workers::MEMORY, job)).then_some(now);
+            self.surveying = (has_work && self.readers.run(Workers::MEMORY, job)).then_some(now);
         }
         self.survey.remaining(interval, allowance, now)
     }

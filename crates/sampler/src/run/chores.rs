@@ -1,8 +1,8 @@
 //! What the loop does once a second or less often.
 
-use profiler_sys::{self as sys, SECOND, workers::Workers};
+use profiler_sys::{self as sys, SECOND};
 
-use super::{Loop, requests::send_listing};
+use super::Loop;
 use crate::governor::Load;
 
 const CHORES_NANOS: u64 = SECOND - SECOND / 20;
@@ -45,7 +45,7 @@ fn is_due(last: &mut u64, interval: u64, now: u64) -> bool {
 impl Loop {
     pub(super) fn do_chores(&mut self, now: u64) {
         self.pipeline.sweep();
-        self.scanned_lately.clear();
+        self.readers.begin_second();
         if self.stopped.is_some() {
             return;
         }
@@ -73,13 +73,11 @@ impl Loop {
             self.health.late_samples.set(0);
         }
         // Events are lost when the machine is busiest, and a scan of all its processes then costs most.
-        let may_scan = !self.is_scanning_all
-            && self.full_scan.remaining(0, self.governor.allowance(), now).is_zero();
+        let may_scan = self.readers.may_scan(self.governor.allowance(), now);
         if may_scan && std::mem::take(&mut self.pipeline.requests.scan_all) {
-            self.scan(self.options.scope);
+            self.readers.scan(self.options.scope);
         } else if is_due(&mut self.chores.listing, LISTING_NANOS, now) {
-            let mailbox = self.mailbox.clone();
-            self.workers.run(Workers::PROC, move || send_listing(&mailbox));
+            self.readers.list_processes();
         }
     }
 

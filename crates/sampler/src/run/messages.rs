@@ -19,7 +19,7 @@ impl Loop {
     fn handle(&mut self, message: Message) {
         match message {
             Message::Sleepers(process, sleepers) => {
-                self.reading_sleepers.remove(&process);
+                self.readers.end_sleepers(process);
                 self.pipeline.add_sleepers(process, sleepers);
             }
             Message::Read(samples, records, cost) => {
@@ -44,10 +44,7 @@ impl Loop {
             Message::Snapshot(snapshot) => self.pipeline.processes.merge(snapshot),
             Message::Listed { alive, time } => self.pipeline.processes.keep_only(&alive, time),
             Message::Launch(gate) => self.source.launch(gate),
-            Message::Scanned(cost) => {
-                self.is_scanning_all = false;
-                self.full_scan.add_follow_up(cost);
-            }
+            Message::Scanned(cost) => self.readers.end_scan(cost),
             Message::Sync(done) => self.syncs.push((sys::monotonic_nanos(), done)),
             Message::Configure(Configuration {
                 frequency,

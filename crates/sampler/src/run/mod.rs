@@ -3,6 +3,7 @@
 mod census;
 mod chores;
 mod messages;
+mod readers;
 mod requests;
 
 use std::{
@@ -17,16 +18,14 @@ use profiler_capture::{
     source::{Counts, Drained, Source},
 };
 use profiler_health::Health;
-use profiler_process::ProcessKey;
 use profiler_profile::{Event, EventSet};
 use profiler_runtimes::{Now, Pace, Urgency};
 use profiler_sample::Sample;
 use profiler_sys as sys;
 use profiler_sys::{SECOND, workers::Workers};
-use rustc_hash::FxHashSet;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use self::chores::Chores;
+use self::{chores::Chores, readers::Readers};
 use crate::{
     Mailbox, Message, Options, Sink,
     governor::Governor,
@@ -60,7 +59,7 @@ pub struct Loop {
     policy: Policy,
     pipeline: Pipeline,
     outbox: Outbox,
-    workers: Workers,
+    readers: Readers,
     mailbox: Mailbox,
     messages: mpsc::Receiver<Message>,
     health: Arc<Health>,
@@ -69,8 +68,6 @@ pub struct Loop {
     chores: Chores,
     census: Schedule,
     survey: Schedule,
-    /// Of all processes in `/proc`.
-    full_scan: Schedule,
     /// When the survey that is under way began.
     surveying: Option<u64>,
     /// The queries that wait, each with when it asked.
@@ -78,9 +75,6 @@ pub struct Loop {
     /// Sampling may also stop by itself.
     stopped: Option<u64>,
     is_told_to_stop: bool,
-    is_scanning_all: bool,
-    scanned_lately: FxHashSet<u32>,
-    reading_sleepers: FxHashSet<ProcessKey>,
 }
 
 impl Loop {
@@ -133,14 +127,13 @@ impl Loop {
         let mut this = Self {
             census: Schedule::new(divisor, 0),
             survey: Schedule::new(divisor / 5, now),
-            full_scan: Schedule::new(divisor, now),
             surveying: None,
             source,
             options,
             policy,
             pipeline,
             outbox: Outbox::new(sink),
-            workers,
+            readers: Readers::new(workers, mailbox.clone(), Schedule::new(divisor, now)),
             mailbox,
             messages,
             health,
@@ -150,9 +143,6 @@ impl Loop {
             syncs: Vec::new(),
             stopped: None,
             is_told_to_stop: false,
-            is_scanning_all: false,
-            scanned_lately: FxHashSet::default(),
-            reading_sleepers: FxHashSet::default(),
         };
         let mut refusals = this.choose_events();
         // A recording is of what was asked for or of nothing, and a daemon does what it can.
@@ -198,8 +188,12 @@ impl Loop {
     fn learn_running_processes(&mut self) {
         // A command begins as a fork of this process.
         let is_command = self.options.scope == Scope::Descendants;
-        self.scan(if is_command { Scope::Process(std::process::id()) } else { self.options.scope });
-        while (self.is_scanning_all || self.pipeline.preload_runtimes())
+        self.readers.scan(if is_command {
+            Scope::Process(std::process::id())
+        } else {
+            self.options.scope
+        });
+        while (self.readers.is_scanning() || self.pipeline.preload_runtimes())
             && self.wait(Vec::new(), FIRST_SCAN_TIMEOUT)
         {
             self.handle_messages();

@@ -31,11 +31,9 @@ use profiler_tests::{
         folded,
     },
 };
+use serde::{Deserialize, Serialize};
 
-/// By then a program has started, and its hot code is compiled.
-const WARM_NANOS: u64 = 700_000_000;
-/// The general registers and the thread pointer, which follows them in the kernel's structure.
-const WORDS: usize = size_of::<UserRegisters>() / 8 + 1;
+use crate::registers;
 
 /// What must not get into a recording, in the encodings in which runtimes keep text.
 static LOCAL_NAMES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
@@ -89,17 +87,35 @@ struct Recorder<'a> {
     samples: Vec<Sample>,
 }
 
-/// Also returns the stacks that the pipeline made of the live process.
-pub fn record(
+/// The scenes of one version of a runtime, before its binaries are cut down.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Capture {
+    pub paths: Vec<PathBuf>,
+    pub scenes: Vec<Scene>,
+    /// For each scene, what the pipeline made of the live process.
+    pub stacks: Vec<String>,
+}
+
+impl Capture {
+    /// After `warm_up` of CPU time, the program has started and its hot code is compiled.
+    pub fn add(&mut self, scratch: &Scratch, command: &str, case: &Case, warm_up: Duration) {
+        let (scene, stacks) = record(scratch, command, case, warm_up, &mut self.paths);
+        self.scenes.push(scene);
+        self.stacks.push(stacks);
+    }
+}
+
+fn record(
     scratch: &Scratch,
     command: &str,
     case: &Case,
+    warm_up: Duration,
     paths: &mut Vec<PathBuf>,
 ) -> (Scene, String) {
     let variables = "PATH=/usr/bin:/bin HOME=/ LANG=C.UTF-8 WORK_SECONDS=600.0";
     let program = scratch.exec(&format!("env -i {variables} {command} {}", case.argument)).start();
     let pid = program.pid();
-    eventually("it is warm", || busiest_thread(pid).0 > WARM_NANOS);
+    eventually("it is warm", || busiest_thread(pid).0 > warm_up.as_nanos() as u64);
     let (thread, first_stack_end) = (busiest_thread(pid).1, proc::stat(pid).unwrap().startstack);
     let mut recorder = Recorder {
         program,
@@ -191,9 +207,8 @@ impl Recorder<'_> {
     }
 
     fn sample(&mut self, thread: Pid, drains: bool) {
-        let word = |index: usize| ptrace::read_user(thread, (index * 8) as _).unwrap() as u64;
-        let registers = Vec::from_iter((0..WORDS).map(word));
-        let ip = profiler_common::from_words::<UserRegisters>(&registers[..WORDS - 1]).ip;
+        let registers = registers::read(thread);
+        let ip = profiler_common::from_words::<UserRegisters>(&registers[..registers.len() - 1]).ip;
         let mappings = self.new_mappings();
         let stop = Stop { nanos: 0, mappings, registers, drains };
         // The vDSO belongs to the kernel, which will be another one in a replay.

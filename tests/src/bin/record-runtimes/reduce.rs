@@ -104,7 +104,9 @@ fn offsets_in(file: usize, scenes: &[Scene]) -> Offsets {
     for scene in scenes {
         let mappings = scene.stops.iter().flat_map(|(stop, _)| &stop.mappings);
         let mappings = Vec::from_iter(mappings.filter(|it| it.file == Some(file)));
-        let offset_of = |address: u64| {
+        let offset_of = |word: u64| {
+            // On arm64 a return address may be signed in its upper bits.
+            let address = word % (1 << profiler_common::host::ADDRESS_BITS);
             let mapping = mappings.iter().find(|it| (it.start..it.end).contains(&address))?;
             Some(address - mapping.start + mapping.offset)
         };

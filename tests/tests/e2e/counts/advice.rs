@@ -184,11 +184,8 @@ fn what_is_worth_a_device() {
 fn a_parallel_loop_appears_once_with_its_whole_trip_count() {
     let check = |scratch: &Scratch, function: &str| {
         let answer = ask(scratch, "offload --device a100");
-        let own: Vec<&Value> = rows(&answer)
-            .filter(|it| number(&it["total"]) > 0.1 * number(&answer["total"]))
-            // The loop that fills the arrays takes as long as the machine's page faults do.
-            .filter(|it| !(1e6..=3e6).contains(&number(&it["iterations"])))
-            .collect();
+        let is_hot = |row: &&Value| number(&row["total"]) > 0.1 * number(&answer["total"]);
+        let own = Vec::from_iter(rows(&answer).filter(is_hot));
         assert!(own.len() == 1 && own[0]["function"] == function, "{answer:#}");
         // TBB may run some iterations in a copy of the body that is too cold to be counted.
         assert_counts(own[0], &[("launches", 300.0), ("trip_count", 1e6)], 0.03);

@@ -1,7 +1,7 @@
 use profiler_tests::{Daemon, Run, eventually, margin, row};
 
 use super::{BUILD, MIB};
-use crate::{e2e, events::assert_near_truth, number};
+use crate::{e2e, e2e_mostly_idle, events::assert_near_truth, number};
 
 #[test]
 fn growth_is_charged_to_the_function_that_touched_it() {
@@ -24,6 +24,19 @@ fn growth_is_charged_to_the_function_that_touched_it() {
         assert!(
             scratch.run("go tool pprof -top -sample_index=memory out.pb").contains("scratch_work")
         );
+    });
+}
+
+#[test]
+fn a_little_growth_after_a_burst_has_only_its_own_weight() {
+    e2e_mostly_idle(|scratch| {
+        let runs = "for size in 150 170 190 210; do ./stage burst $size & done; wait";
+        scratch.run(&format!(
+            "{BUILD}; profctl record -F 49 --event memory --output out.pb -- sh -c '{runs}'"
+        ));
+        let top = scratch.json("top --input out.pb");
+        // Each process has two strides of 1 MiB, and parts of two more at most.
+        assert!((4.0..=12.0).contains(&(number(&row(&top, "remember")["total"]) / MIB)), "{top}");
     });
 }
 

@@ -1,6 +1,6 @@
 use profiler_tests::{Run, Scratch, managed, row};
 
-use super::{Shop, assert_no_plugin_is_misnamed, damage, for_versions, record};
+use super::{Shop, assert_no_plugin_is_misnamed, assert_same_split, damage, for_versions, record};
 use crate::{e2e, number};
 
 fn shop(scratch: &Scratch, version: u32) -> Shop {
@@ -97,15 +97,11 @@ fn the_flight_recorder_agrees() {
         );
         let ours = scratch.record(&format!("env WORK_SECONDS=6 {command} split"));
         let theirs = scratch.run("$T/openjdk21/lib/jvm/bin/jfr print --events jdk.ExecutionSample --stack-depth 1 own.jfr");
-        let share = |count: &dyn Fn(&str) -> f64| {
-            let [total, tax] = ["com.shop.Cart.total", "com.shop.Cart.tax"].map(count);
-            total / (total + tax)
-        };
-        let (ours, theirs) = (
-            share(&|name| ours.with(name) as f64),
-            share(&|name| theirs.matches(name).count() as f64),
+        let names = ["com.shop.Cart.total", "com.shop.Cart.tax"];
+        assert_same_split(
+            names.map(|name| ours.with(name)),
+            names.map(|name| theirs.matches(name).count() as u64),
         );
-        assert!((ours - theirs).abs() < 0.12, "{ours} against {theirs}");
     });
 }
 

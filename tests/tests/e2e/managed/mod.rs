@@ -62,6 +62,17 @@ fn assert_no_plugin_is_misnamed(runs: impl IntoIterator<Item = Stacks>) {
     profiler_tests::managed::assert_no_plugin_is_misnamed(&stacks, 21);
 }
 
+/// Each is a profiler's samples in the larger and in the smaller function.
+#[track_caller]
+fn assert_same_split(ours: [u64; 2], theirs: [u64; 2]) {
+    let [(our_share, one), (their_share, other)] = [ours, theirs]
+        .map(|[total, tax]| (total as f64 / (total + tax) as f64, margin(0.75, total + tax)));
+    assert!(
+        one.max(other) < 0.15 && (our_share - their_share).abs() < one.hypot(other),
+        "{ours:?} against {theirs:?}"
+    );
+}
+
 impl Shop {
     /// By construction, the one function does three times the other's work.
     #[track_caller]

@@ -1,6 +1,8 @@
 use profiler_tests::{Run, Scratch, managed, row};
 
-use super::{Shop, assert_no_plugin_is_misnamed, damage, for_versions, record, under};
+use super::{
+    Shop, assert_no_plugin_is_misnamed, assert_same_split, damage, for_versions, record, under,
+};
 use crate::e2e;
 
 fn shop(scratch: &Scratch, version: u32) -> Shop {
@@ -97,11 +99,10 @@ fn its_own_profiler_agrees() {
                 .unwrap()
                 .iter()
                 .filter(|it| it["callFrame"]["functionName"] == name);
-            nodes.map(|it| crate::number(&it["hitCount"])).sum::<f64>()
+            nodes.map(|it| it["hitCount"].as_u64().unwrap()).sum()
         };
-        let [total, tax] = ["total", "tax"].map(|name| ours.with(name) as f64);
-        let (ours, theirs) = (total / (total + tax), hits("total") / (hits("total") + hits("tax")));
-        assert!((ours - theirs).abs() < 0.1, "{ours} against {theirs}");
+        let names = ["total", "tax"];
+        assert_same_split(names.map(|name| ours.with(name)), names.map(hits));
     });
 }
 

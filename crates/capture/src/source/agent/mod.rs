@@ -16,7 +16,11 @@ use profiler_agent::pool::{
 use profiler_common::{StackHint, interpreter::Binding, walk_program::WalkProgram};
 use profiler_inject::{Obstacle, Server};
 use profiler_profile::Event;
-use profiler_sys::launch::Gate;
+use profiler_sys::{
+    launch::Gate,
+    proc,
+    thread_files::{ThreadFiles, nanos_of_ticks},
+};
 
 use self::session::Session;
 use super::{Options, perf::Perf, queue::Queue};
@@ -55,6 +59,21 @@ impl Agents {
     /// Puts all that has been sent in the queue. Returns the periods for which the pool has had no room.
     pub fn read(&self) -> u64 {
         self.server.with_client(|_| self.server.pool().lost.swap(0, Relaxed))
+    }
+
+    /// For each thread of a process, the CPU time since its last sample. A timer's signal waits for the end of a system
+    /// call, however long that takes. What was sent before is in the queue when this returns.
+    pub fn unreported_nanos(&self, pid: u32) -> Vec<u64> {
+        let used_by = |tid: u32| {
+            let stat = ThreadFiles::new(pid, tid, false).stat()?;
+            Some((tid, nanos_of_ticks(stat.utime + stat.stime)))
+        };
+        let used = Vec::from_iter(proc::threads_of(pid).into_iter().filter_map(used_by));
+        self.server.with_client(|session| {
+            let since_sample =
+                |(tid, used): (u32, u64)| Some(used.saturating_sub(session.reported_nanos(tid)?));
+            used.into_iter().filter_map(since_sample).collect()
+        })
     }
 
     pub fn obstacles(&self) -> Vec<Obstacle> {

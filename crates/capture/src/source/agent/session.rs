@@ -110,7 +110,7 @@ impl Session {
 
     fn add_thread(
         &mut self,
-        Message { pid, tid, time, thread_pointer, first_stack_end, own_code, .. }: &Message,
+        Message { pid, tid, time, cpu_nanos, thread_pointer, first_stack_end, own_code, .. }: &Message,
     ) {
         self.end_thread(*tid, *time);
         if self.threads.len() < MAX_THREADS {
@@ -121,6 +121,7 @@ impl Session {
                 self.threads.entry(*tid).insert_entry(Thread::new(*pid, *tid, keeps_files));
             let thread = thread.into_mut();
             (thread.stack_ends, thread.own_code) = ([*thread_pointer, *first_stack_end], *own_code);
+            thread.reported_nanos = *cpu_nanos;
             self.processes.entry(*pid).or_default().threads += 1;
         }
     }
@@ -159,6 +160,11 @@ impl Session {
             }
         }
         Some(image)
+    }
+
+    /// The CPU time that a thread had at its last sample.
+    pub fn reported_nanos(&self, tid: u32) -> Option<u64> {
+        self.threads.get(&tid).map(|it| it.reported_nanos)
     }
 
     fn refresh_mappings(&mut self, (pid, tid): (u32, u32), ip: u64, time: u64, must: bool) {
@@ -245,7 +251,9 @@ impl Client for Session {
     fn sampled(&mut self, message: &Message, parts: &[u8]) {
         let Message { pid, tid, time, flags, arguments: [count, stack_end], .. } = *message;
         let is_in_kernel = flags & flag::IN_KERNEL != 0;
-        self.threads.entry(tid).and_modify(|it| it.stack_ends[0] = message.thread_pointer);
+        self.threads.entry(tid).and_modify(|it| {
+            (it.stack_ends[0], it.reported_nanos) = (message.thread_pointer, message.cpu_nanos);
+        });
         if self.has_perf {
             let [start, end] = message.own_code;
             self.queue

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use profiler_common::{
-    Sample, StackHint, interpreter::Binding, sample_flag, walk_program::WalkProgram,
+    Sample, StackHint, event::Awaited, interpreter::Binding, sample_flag, walk_program::WalkProgram,
 };
 use profiler_profile::Event;
 use profiler_sys::thread_files::{Blocked, Runs, ThreadFiles};
@@ -26,6 +26,8 @@ pub struct Thread {
     pub stack_ends: [u64; 2],
     /// The agent's. A wait there is not the program's.
     pub own_code: [u64; 2],
+    /// Its CPU time when the agent last heard of it.
+    pub reported_nanos: u64,
     /// What an interpreter's walk program remembers of it.
     memo: u64,
     /// As of the sleep that has been sampled.
@@ -43,7 +45,8 @@ pub enum State {
 impl Thread {
     pub fn new(pid: u32, tid: u32, keeps_files: bool) -> Self {
         let files = ThreadFiles::new(pid, tid, keeps_files);
-        Self { pid, files, stack_ends: [0; 2], own_code: [0; 2], memo: 0, asleep_at: None }
+        let (stack_ends, own_code, reported_nanos, memo, asleep_at) = Default::default();
+        Self { pid, files, stack_ends, own_code, reported_nanos, memo, asleep_at }
     }
 
     /// Only a process's first thread stays as a zombie.
@@ -70,6 +73,22 @@ impl Thread {
                 place => State::Asleep(place, runs),
             },
             _ => State::Other,
+        }
+    }
+
+    /// Of a read or a write, by its descriptor. The kernel's frames would tell, but only root may see those.
+    fn awaited_by_transfer(&self, place: Blocked) -> Option<Awaited> {
+        // read, write, pread64, pwrite64, readv, writev, sendfile, splice, preadv, pwritev, preadv2 and pwritev2.
+        let is_transfer = matches!(place.call, 0 | 1 | 17..=20 | 40 | 275 | 295 | 296 | 327 | 328);
+        let target = is_transfer.then(|| self.files.target_of(place.arguments[0]))??;
+        let is_one_of = |starts: &[&str]| starts.iter().any(|it| target.starts_with(it));
+        if is_one_of(&["socket:", "pipe:"]) {
+            Some(Awaited::Network)
+        } else if is_one_of(&["anon_inode:", "/dev/pts/", "/dev/tty"]) {
+            Some(Awaited::Work)
+        } else {
+            // Asking for the file's type could hang as the thread does. A named pipe's sleep can be interrupted.
+            (self.files.stat()?.state == 'D').then_some(Awaited::Disk)
         }
     }
 
@@ -108,7 +127,8 @@ impl Sleeps {
             registers,
             ..Zeroable::zeroed()
         };
-        let mut sample = RawSample { lacks_registers: true, ..RawSample::new(header) };
+        let awaited = place.and_then(|it| thread.awaited_by_transfer(it));
+        let mut sample = RawSample { lacks_registers: true, awaited, ..RawSample::new(header) };
         thread.asleep_at = Some(runs);
         if place.is_some() {
             stack::copy(&mut sample, thread.stack_ends, &HEAD, &mut self.buffer);
@@ -124,6 +144,6 @@ impl Sleeps {
             return sample;
         }
         let bare = RawSample::new(Sample { flags: sample_flag::NO_USER_STACK, ..header });
-        RawSample { accounted: Some(Accounted::Missed), ..bare }
+        RawSample { accounted: Some(Accounted::Missed), awaited, ..bare }
     }
 }
