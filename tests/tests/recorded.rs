@@ -1,5 +1,5 @@
 //! The whole pipeline on recorded runs of each version of each runtime, with no root, kernel, runtime or sleep.
-//! With the feature `profiler-common/as-arm64` it replays those from arm64.
+//! With the feature `as-arm64` it replays those from arm64.
 #![expect(clippy::unwrap_used, reason = "helpers of tests may panic too")]
 
 use std::fs;
@@ -18,8 +18,11 @@ fn replay(name: &str) {
         let folder = recorded::folder().join(runtime.folder_of(version));
         let recording = Recording::read(&folder);
         let scenes = recording.replay();
-        let expected = fs::read_to_string(folder.join(Recording::FRAMES)).unwrap();
         let listing = recorded::listing(&scenes);
+        if std::env::var_os("INSTA_UPDATE").is_some_and(|it| it == "always") {
+            fs::write(folder.join(Recording::FRAMES), &listing).unwrap();
+        }
+        let expected = fs::read_to_string(folder.join(Recording::FRAMES)).unwrap();
         let difference = listing.lines().zip(expected.lines()).find(|(one, other)| one != other);
         assert!(listing == expected, "{name} {version}: {difference:#?}");
 
@@ -67,8 +70,9 @@ fn functions_in(folded: &str) -> Stacks {
 }
 
 macro_rules! replays {
-    ($($name:ident),*) => {
+    ($($(#[$condition:meta])? $name:ident),*) => {
         $(
+            $(#[$condition])?
             #[test]
             fn $name() {
                 replay(stringify!($name));
@@ -86,4 +90,16 @@ macro_rules! replays {
     };
 }
 
-replays!(python, ruby, php, perl, lua, erlang, java, node, dotnet);
+replays!(
+    python,
+    ruby,
+    php,
+    perl,
+    lua,
+    #[cfg(not(any(feature = "as-arm64", target_arch = "aarch64")))]
+    erlang,
+    java,
+    node,
+    #[cfg(not(any(feature = "as-arm64", target_arch = "aarch64")))]
+    dotnet
+);

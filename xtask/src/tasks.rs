@@ -16,7 +16,7 @@ use crate::{
 const BASELINE: &str = "PROFILER_BASELINE";
 
 /// With these the pipeline is built to take processes for those of arm64, beside the test that replays them.
-const AS_ARM64: &str = "--locked --workspace --features profiler-common/as-arm64 --test recorded";
+const AS_ARM64: &str = "--locked --workspace --features profiler-tests/as-arm64 --test recorded";
 
 /// Beside a test for each CPU, so many may wait for the clock.
 const WAITING_TESTS: usize = 3;

@@ -16,6 +16,8 @@ const METHOD: u8 = 12;
 const SENDER_SP: [u8; 2] = [13, 19];
 /// How far above the stack pointer a new frame has its frame pointer, and its caller's stack pointer with a 0 before it.
 const RECORD: i64 = 80;
+/// Between a frame's stack pointer and its caller's.
+const MAX_DISTANCE: u64 = 1 << 20;
 
 pub struct Arm64;
 
@@ -26,7 +28,7 @@ fn callers(registers: &Registers, stack_pointers: &[u8]) -> Vec<Registers> {
         let own = registers
             .get(*register)
             .ok()
-            .filter(|it| it.wrapping_sub(sp) < 1 << 20 && it % 16 == 0)?;
+            .filter(|it| it.wrapping_sub(sp) < MAX_DISTANCE && it % 16 == 0)?;
         Some(registers.with_sp(own).with_ip(registers.link().ok()?))
     };
     stack_pointers.iter().filter_map(caller).collect()
@@ -70,7 +72,14 @@ impl Frames for Arm64 {
         if is_own {
             before.set(FP, stack.word(fp));
         }
-        Some((registers.get(METHOD).ok()?, callers(&before, &SENDER_SP)))
+        // For a moment the stack pointer is above the caller's, whose unused operands it has given up. Only an
+        // interpreted caller has those, and its frame is found by its frame pointer.
+        let sp = registers.sp().ok()?;
+        let is_below = |sender: &u8| {
+            registers.get(*sender).is_ok_and(|it| (1..MAX_DISTANCE).contains(&sp.wrapping_sub(it)))
+        };
+        let in_place = if SENDER_SP.iter().any(is_below) { &[SP][..] } else { &[] };
+        Some((registers.get(METHOD).ok()?, callers(&before, &[&SENDER_SP, in_place].concat())))
     }
 
     /// After `leave`, the code is `and sp, xN, #-16; ret`.

@@ -133,10 +133,11 @@ fn record(
     (scene, folded(&recorder.samples))
 }
 
-/// With its CPU time.
+/// With its CPU time. In an emulator, a JVM's compiler can be busier than the program.
 fn busiest_thread(pid: u32) -> (u64, Pid) {
     let time_of = |tid: u32| {
-        let times = fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
+        let read = |name: &str| fs::read_to_string(format!("/proc/{pid}/task/{tid}/{name}")).ok();
+        let times = read("comm").filter(|it| !it.contains("Compiler")).and(read("schedstat"))?;
         Some((times.split(' ').next()?.parse().ok()?, Pid::from_raw(tid.cast_signed())))
     };
     proc::threads_of(pid).into_iter().filter_map(time_of).max().unwrap()
