@@ -222,9 +222,9 @@ pub fn record_fixtures(cpu: Cpu) -> Result<()> {
 }
 
 pub fn record_runtimes(cpu: Cpu, names: &[String]) -> Result<()> {
+    build()?;
     if cpu == Cpu::HOST {
         install_test_tools(true)?;
-        build()?;
         return run_with_tools("record-runtimes", Vec::new(), names);
     }
     // They compile the test programs for those versions.

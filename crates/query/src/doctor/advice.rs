@@ -227,6 +227,14 @@ pub(super) fn for_symbols(module: &Module, lacks_names: bool) -> Advice {
             let cause = "/proc/kallsyms does not list this code".into();
             return advice("no_names", cause, "set the sysctl net.core.bpf_jit_kallsyms to 1");
         }
+        FrameKind::Jit if module.language.is_some() => {
+            let cause = "this code was generated at run time, and its runtime was not read: the \
+                         process ended too soon, or its version is unknown";
+            let flags = runtime_flags(module);
+            let remedy =
+                format!("if the process was brief, let it run for longer; otherwise {flags}");
+            return advice("no_names", cause.into(), &remedy);
+        }
         FrameKind::Jit => {
             let cause = "this code was generated at run time, and no file describes it".into();
             return advice("no_names", cause, runtime_flags(module));
