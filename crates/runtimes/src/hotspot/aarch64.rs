@@ -8,7 +8,7 @@ use profiler_cpu::{
     },
 };
 
-use super::frames::Frames;
+use super::frames::{Frames, by_frame_pointer};
 
 /// At a method's entry.
 const METHOD: u8 = 12;
@@ -82,16 +82,25 @@ impl Frames for Arm64 {
         Some((registers.get(METHOD).ok()?, callers(&before, &[&SENDER_SP, in_place].concat())))
     }
 
-    /// After `leave`, the code is `and sp, xN, #-16; ret`.
-    fn leaving(&self, code: &[u8], registers: &Registers, _: &StackCopy) -> Option<Registers> {
-        let word = Word::first_of(code)?;
-        let sp = match word.0 & !0x3e0 {
-            0x927c_ec1f => registers.get((word.0 >> 5 & 31) as u8).ok()? & !15,
-            _ if word.flow(0) == Flow::Return => registers.sp().ok()?,
-            _ => return None,
+    /// Once the stack pointer is past the frame, the code is `ldp x29, x30, [sp], #16; and sp, xN, #-16; ret`.
+    fn leaving(&self, code: &[u8], registers: &Registers, stack: &StackCopy) -> Option<Registers> {
+        let aligned = |word: Word| {
+            let from = (word.0 & !0x3e0 == 0x927c_ec1f).then_some((word.0 >> 5 & 31) as u8)?;
+            Some(registers.get(from).ok()? & !15)
         };
-        let is_last = word::all(code).any(|it| it.flow(0) == Flow::Return);
-        Some(registers.with_sp(sp).with_ip(registers.link().ok().filter(|_| is_last)?))
+        let (first, second) = (Word::first_of(code)?, word::all(code).nth(1)?);
+        let returns = |word: Word| word.flow(0) == Flow::Return;
+        if first.0 == 0xa8c1_7bfd {
+            return Some(
+                by_frame_pointer().apply(registers, stack).ok()?.with_sp(aligned(second)?),
+            );
+        }
+        let sp = if returns(first) {
+            registers.sp().ok()?
+        } else {
+            aligned(first).filter(|_| returns(second))?
+        };
+        Some(registers.with_sp(sp).with_ip(registers.link().ok()?))
     }
 
     fn callers_of_adapter(&self, registers: &Registers, _: &StackCopy) -> Vec<Registers> {
