@@ -163,8 +163,10 @@ impl Recorder<'_> {
                 self.interrupt(thread, 1..9, |it| it.step(thread, instructions));
             }),
             Pace::Late => {
-                for number in 1..=90 {
-                    self.interrupt(thread, 1..7, |it| it.sample(thread, number % 3 == 0));
+                // An emulated program frees code in every batch, so the last are read at once and have names.
+                for number in 1..=110 {
+                    let drains = number % 3 == 0 || number > 90;
+                    self.interrupt(thread, 1..7, |it| it.sample(thread, drains));
                 }
             }
             Pace::Ended => {
