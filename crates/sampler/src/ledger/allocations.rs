@@ -65,10 +65,10 @@ impl Handler for Allocations {
     fn apply(&mut self, time: u64, change: &Change, _: &dyn Fn(&Runner) -> Labels) {
         match *change {
             // `realloc` is reported at its end, by when the address may belong to a later allocation.
-            Change::Freed { pid, address } => {
-                if self.0.get(&(pid, address)).is_some_and(|(made, _)| *made <= time) {
-                    self.0.remove(&(pid, address));
-                }
+            Change::Freed { pid, address }
+                if self.0.get(&(pid, address)).is_some_and(|(made, _)| *made <= time) =>
+            {
+                self.0.remove(&(pid, address));
             }
             Change::Exec { pid, .. } => self.0.retain(|(owner, _), _| *owner != pid),
             _ => {}
