@@ -4,6 +4,8 @@
 local seconds = tonumber(os.getenv("WORK_SECONDS") or 1)
 local Solver, cases = {}, {}
 local part
+-- The profiler finds an interpreter from its first samples, so the cases begin at this CPU time.
+while os.clock() < tonumber(os.getenv("START_SECONDS") or 0) do end
 
 local function again(work)
   local stop = os.clock() + seconds

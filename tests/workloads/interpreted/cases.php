@@ -8,6 +8,9 @@ function cpu_seconds(): float {
     return $usage['ru_utime.tv_sec'] + $usage['ru_utime.tv_usec'] / 1e6;
 }
 
+// The profiler finds an interpreter from its first samples, so the cases begin at this CPU time.
+while (cpu_seconds() < (float) getenv('START_SECONDS')) for ($spin = 0; $spin < 10000; $spin++);
+
 function repeat(callable $work): void {
     for ($end = cpu_seconds() + SECONDS; cpu_seconds() < $end;) {
         // Rounds of one length could keep pace with the samples.

@@ -6,6 +6,8 @@ use List::Util;
 
 my $seconds = $ENV{WORK_SECONDS} // 1;
 my $part;
+# The profiler finds an interpreter from its first samples, so the cases begin at this CPU time.
+1 while List::Util::sum((times)[0, 1]) < ($ENV{START_SECONDS} // 0);
 
 sub repeat {
     my ($work, $end) = (shift, (times)[0] + $seconds);

@@ -1,6 +1,8 @@
 # Ways in which Ruby runs. The argument chooses one, and each runs for WORK_SECONDS of CPU time.
 
 SECONDS = Float(ENV.fetch("WORK_SECONDS", "1"))
+# The profiler finds an interpreter from its first samples, so the cases begin at this CPU time.
+nil while Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) < Float(ENV.fetch("START_SECONDS", "0"))
 
 def repeat
   clock = -> { Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) }

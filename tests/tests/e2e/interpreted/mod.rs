@@ -24,7 +24,8 @@ impl Cases<'_> {
     /// The samples in the two functions. Until the sampler has seen the interpreter, there are no frames.
     #[track_caller]
     fn record_with(&self, options: &str, case: &str, seconds: f64) -> Stacks {
-        let command = format!("env WORK_SECONDS={seconds:.1} {} {case}", self.command);
+        let command =
+            format!("env START_SECONDS=0.1 WORK_SECONDS={seconds:.1} {} {case}", self.command);
         let all = self.scratch.record_with(options, &command).without_places();
         let own =
             all.only(|frames| frames.iter().any(|it| it.contains("major") || it.contains("minor")));
