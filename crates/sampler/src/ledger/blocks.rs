@@ -21,6 +21,8 @@ pub struct Outcome {
     woken: Option<u64>,
     /// Whether the census has found it, and so charges all of it.
     is_found: bool,
+    /// Whether it was under way when sampling began.
+    is_first: bool,
     /// Set while the stack of the thread that ended it is on its way.
     pub awaits_releaser: bool,
     pub releaser: Option<Sample>,
@@ -47,6 +49,8 @@ pub struct Blocks {
     /// Whether the run queue has the end of each block too.
     pub splits_ends: bool,
     by_thread: FxHashMap<u32, SharedOutcome>,
+    /// By thread: when the block ended that was under way as sampling began.
+    first_ends: FxHashMap<u32, u64>,
     unsettled: Vec<Block>,
     next_charge: u64,
     released_by: Arc<Module>,
@@ -60,6 +64,7 @@ impl Default for Blocks {
         Self {
             splits_ends: false,
             by_thread: FxHashMap::default(),
+            first_ends: FxHashMap::default(),
             unsettled: Vec::new(),
             next_charge: 0,
             released_by,
@@ -75,9 +80,20 @@ impl Blocks {
         self.by_thread.entry(tid).or_default().clone()
     }
 
-    /// Call before the census's own sample of the thread's block begins.
-    pub fn note_found(&self, tid: u32) {
+    /// For a block that a census found at `time`, `interval` after the census before. Also returns how much of that
+    /// interval it stands for: not the part in the thread's first block, which is charged by itself.
+    pub fn begin_found(
+        &mut self,
+        tid: u32,
+        time: u64,
+        interval: u64,
+        is_first: bool,
+    ) -> (SharedOutcome, u64) {
         self.by_thread.get(&tid).inspect(|outcome| outcome.borrow_mut().is_found = true);
+        let outcome = self.begin(tid, time);
+        outcome.borrow_mut().is_first = is_first;
+        let first_end = self.first_ends.remove(&tid).unwrap_or(0);
+        (outcome, interval.min(time.saturating_sub(first_end)))
     }
 
     pub fn outcome_of(&self, tid: u32) -> Option<SharedOutcome> {
@@ -89,11 +105,20 @@ impl Blocks {
         if let Some(outcome) = self.by_thread.remove(&tid) {
             let outcome = &mut *outcome.borrow_mut();
             (outcome.end, outcome.woken) = (Some(time), woken.filter(|_| self.splits_ends));
+            if outcome.is_first {
+                self.first_ends.insert(tid, time);
+            }
         }
+    }
+
+    pub fn exit(&mut self, tid: u32, time: u64) {
+        self.end(tid, time, None);
+        self.first_ends.remove(&tid);
     }
 
     pub fn end_all(&mut self, time: u64) {
         self.by_thread.drain().for_each(|(_, outcome)| outcome.borrow_mut().end = Some(time));
+        self.first_ends.clear();
     }
 
     pub fn add(&mut self, sample: Sample, began: u64, outcome: SharedOutcome) {
@@ -227,8 +252,7 @@ mod tests {
             blocks.add(sample(60), 0, chosen);
             blocks.charge(LONG_BLOCK, false, &mut periods, &mut out);
             if is_found {
-                blocks.note_found(7);
-                let found = blocks.begin(7, 2 * LONG_BLOCK);
+                let (found, _) = blocks.begin_found(7, 2 * LONG_BLOCK, LONG_BLOCK, false);
                 blocks.add_found(sample(1), 0..0, 2 * LONG_BLOCK, found);
             }
             blocks.end(7, 30 * LONG_BLOCK, None);
@@ -236,6 +260,19 @@ mod tests {
             out.iter().map(|it| it.count * it.weight).sum::<u64>() / LONG_BLOCK
         };
         assert_eq!([true, false].map(charged), [30, 60]);
+    }
+
+    #[test]
+    fn a_census_does_not_stand_for_the_time_of_a_threads_first_block() {
+        let mut blocks = Blocks::default();
+        blocks.begin_found(7, 100, 0, true);
+        blocks.end(7, 103, None);
+        let intervals = [120, 140].map(|time| {
+            let (_, interval) = blocks.begin_found(7, time, 20, false);
+            blocks.end(7, time + 1, None);
+            interval
+        });
+        assert_eq!(intervals, [17, 20]);
     }
 
     #[test]

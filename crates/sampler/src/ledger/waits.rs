@@ -44,11 +44,14 @@ impl Handler for Waits {
                 route.outcome = Some(outcome);
             }
             Event::OFF_CPU => {
-                if raw.has_flag(ASLEEP) {
-                    self.blocks.note_found(header.tid);
-                }
+                let (tid, time, interval) = (header.tid, header.time, route.census_interval);
+                let (outcome, interval) = if raw.has_flag(ASLEEP) {
+                    self.blocks.begin_found(tid, time, interval, header.sent == 0)
+                } else {
+                    (self.blocks.begin(tid, time), interval)
+                };
+                (route.outcome, route.census_interval) = (Some(outcome), interval);
                 route.wait = Some(wait_kinds::of(kernel_frames, raw));
-                route.outcome = Some(self.blocks.begin(header.tid, header.time));
                 if shared.events.has(Event::RUN_QUEUE) {
                     route.stack = self.delays.expect(thread, false);
                 }
@@ -98,7 +101,7 @@ impl Handler for Waits {
     fn apply(&mut self, time: u64, change: &Change, describe: &dyn Fn(&Runner) -> Labels) {
         match *change {
             Change::Exit { tid, .. } => {
-                self.blocks.end(tid, time, None);
+                self.blocks.exit(tid, time);
                 self.delays.forget(tid);
             }
             Change::WakeUp { tid, woken } => self.blocks.end(tid, time, woken),
