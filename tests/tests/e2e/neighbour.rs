@@ -172,7 +172,7 @@ fn thousands_of_sleeping_threads_have_all_their_waiting_time_within_a_budget() {
         let time = |key: &str| top[key].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
         let seconds = time("end").duration_since(time("start")).as_secs_f64();
         let share = number(&row(&top, "doze")["total"]) / (THREADS * seconds);
-        assert!((0.9..1.1).contains(&share) && top["lost_samples"] == 0, "{share}: {top:.600}");
+        assert!((0.95..1.05).contains(&share) && top["lost_samples"] == 0, "{share}: {top:.600}");
     });
 }
 

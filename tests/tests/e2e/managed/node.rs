@@ -90,7 +90,9 @@ fn damaged_memory() {
 #[test]
 fn its_own_profiler_agrees() {
     e2e(|scratch| {
-        let command = managed::node(scratch, 24, "--no-maglev --cpu-prof --cpu-prof-name own.json");
+        // Node's profiler charges these two functions to their caller once they are inlined.
+        let flags = "--no-maglev --no-turbo-inlining --cpu-prof --cpu-prof-name own.json";
+        let command = managed::node(scratch, 24, flags);
         let ours = record(scratch, &command, "split");
         let theirs: serde_json::Value = serde_json::from_str(&scratch.read("own.json")).unwrap();
         let hits = |name: &str| {
