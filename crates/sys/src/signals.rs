@@ -137,9 +137,10 @@ impl Received {
 /// Has a signal do to this process what it does by default. Returns if that is to suspend it, once it is continued.
 pub fn suffer(signal: i32) {
     exchange_handler(signal, Some(libc::SIG_DFL));
-    let blocked = change_mask(libc::SIG_UNBLOCK, bit(signal));
     let (pid, tid) = (std::process::id(), rustix::thread::gettid().as_raw_pid());
     // SAFETY: the call takes only numbers.
     unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, signal) };
+    // The terminal's own may be pending too. With both pending, the SIGCONT that ends one suspension erases the other.
+    let blocked = change_mask(libc::SIG_UNBLOCK, bit(signal));
     change_mask(libc::SIG_SETMASK, blocked);
 }

@@ -3,6 +3,7 @@
 use core::arch::global_asm;
 
 use profiler_agent::{Image, call, verdict};
+use profiler_common::PAGE_SIZE;
 
 use super::{frame, handlers, hooks, process, signals};
 
@@ -20,6 +21,13 @@ pub struct Call {
 impl Call {
     pub fn stack_pointer(&self) -> u64 {
         core::ptr::from_ref(self) as u64 + size_of::<Self>() as u64
+    }
+
+    /// An argument that begins in the caller's stack frame, as the C library's do, needs no system call to be read.
+    pub fn read_nearby<T: bytemuck::Pod>(&self, address: u64) -> Option<T> {
+        let frame = core::ptr::from_ref(self) as u64..=self.stack_pointer() | (PAGE_SIZE - 1);
+        // SAFETY: the stub has written to the first of these pages, and the stack pointer is in the last.
+        frame.contains(&address).then(|| unsafe { (address as *const T).read_unaligned() })
     }
 }
 

@@ -51,8 +51,8 @@ impl Action {
 const NO_ACTION: Action = Action { handler: DEFAULT, flags: 0, restorer: 0, mask: 0 };
 
 static HAS_TAKEN_OVER: AtomicBool = AtomicBool::new(false);
-/// The signals for which the program has a handler. They wait while the agent's runs. The others must not: a signal
-/// that is blocked is never dropped as ignored, and so would wake another thread from its system call.
+/// The signals for which the program has had a handler since it last ignored them. They wait while the agent's runs.
+/// An ignored one must not: once blocked it is not dropped, and so would wake another thread from its system call.
 pub static HANDLED: AtomicU64 = AtomicU64::new(0);
 /// Whether the agent stands before the program's handlers, though the process is not counted.
 static INTERCEPTS: AtomicBool = AtomicBool::new(false);
@@ -129,6 +129,22 @@ pub fn hand_on_ignored(is_before: bool) {
     }
 }
 
+/// Whether the signal belongs to [`HANDLED`] once it has this action. Some programs set a handler and the default
+/// in turn, a million times a second, and that changes nothing here.
+fn is_handled(signal: u64, action: &Action) -> bool {
+    // SIGCHLD, SIGCONT, SIGURG and SIGWINCH.
+    let ignored_by_default = bit(17) | bit(18) | bit(23) | bit(28);
+    match action.handler {
+        DEFAULT => HANDLED.load(Relaxed) & !ignored_by_default & bit(signal) != 0,
+        handler => handler != IGNORE,
+    }
+}
+
+fn is_news(signal: u64, action: &Action) -> bool {
+    let has = |set: &AtomicU64| set.load(Relaxed) & bit(signal) != 0;
+    is_handled(signal, action) != has(&HANDLED) || action.uses_stack() || has(&signal_stack::USERS)
+}
+
 fn note_action(signal: u64, action: &Action) {
     let changes = |set: &AtomicU64, is_in: bool| {
         let before = if is_in {
@@ -138,13 +154,12 @@ fn note_action(signal: u64, action: &Action) {
         };
         (before & bit(signal) != 0) != is_in
     };
-    let is_handled = action.handler > IGNORE;
     let uses_stack = action.uses_stack();
     // Later, Go may have taken it over.
     if uses_stack && signal_stack::USERS.load(Relaxed) == 0 {
         signal_stack::withdraw();
     }
-    if changes(&HANDLED, is_handled) | changes(&signal_stack::USERS, uses_stack) {
+    if changes(&HANDLED, is_handled(signal, action)) | changes(&signal_stack::USERS, uses_stack) {
         renew_own_action();
     }
 }
@@ -188,7 +203,7 @@ pub fn set_action(call: &Call) -> Option<i64> {
         return None;
     }
     let is_kept = is_owned(signal) || counting::is_on() || INTERCEPTS.load(Relaxed);
-    if !is_kept && new == 0 {
+    if !is_kept && (new == 0 || call.read_nearby(new).is_some_and(|it| !is_news(signal, &it))) {
         return None;
     }
     // A child of `vfork` has actions of its own, and no memory to keep them in.

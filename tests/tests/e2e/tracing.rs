@@ -87,6 +87,27 @@ fn a_handler_of_ctrl_z_runs_before_the_recorder_stops() {
 }
 
 #[test]
+fn a_job_stays_in_the_foreground_once_it_is_continued() {
+    e2e(|scratch| {
+        // On one CPU, the news of the command's suspension comes before the recorder has taken its own signal.
+        scratch.run("taskset -c 0 /usr/bin/python3 $W/cluster/foreground.py profctl record --output out.pb --");
+    });
+}
+
+#[test]
+fn a_program_that_keeps_setting_handlers_has_its_callers() {
+    e2e(|scratch| {
+        prepare(scratch);
+        scratch.run("gcc -O2 -g $W/cluster/handlers.c -o handlers");
+        for source in ["perf", "trace"] {
+            let options = format!("--source {source} --frequency 499 --output out.pb");
+            scratch.run(&format!("{USER} ./profctl record {options} -- ./handlers"));
+            scratch.stacks("--input out.pb").assert_has("main;guarded", 80.0);
+        }
+    });
+}
+
+#[test]
 fn a_command_outlives_its_recording_and_its_recorder() {
     e2e(|scratch| {
         prepare(scratch);
