@@ -5,7 +5,7 @@ use core::arch::global_asm;
 use profiler_agent::{Image, call, verdict};
 use profiler_common::PAGE_SIZE;
 
-use super::{frame, handlers, hooks, process, signals};
+use super::{frame, handlers, hooks, process, signals, system};
 
 /// The registers of a system call, as a stub's call has saved them.
 #[repr(C)]
@@ -28,6 +28,11 @@ impl Call {
         let frame = core::ptr::from_ref(self) as u64..=self.stack_pointer() | (PAGE_SIZE - 1);
         // SAFETY: the stub has written to the first of these pages, and the stack pointer is in the last.
         frame.contains(&address).then(|| unsafe { (address as *const T).read_unaligned() })
+    }
+
+    /// Any argument. It may take a system call.
+    pub fn read<T: bytemuck::Pod>(&self, address: u64) -> Option<T> {
+        self.read_nearby(address).or_else(|| system::read_value(address))
     }
 }
 

@@ -119,7 +119,7 @@ pub fn move_frame(&[start, _, size]: &Stack, frame: u64, [former_sp, sp]: [u64; 
 pub fn set(call: &Call) -> i64 {
     let [new, old, ..] = call.arguments;
     if let Some(_pool) = Visit::begin().filter(|_| new != 0 && process::is_own())
-        && let Some([_, flags, size]) = system::read_value::<Stack>(new)
+        && let Some([_, flags, size]) = call.read::<Stack>(new)
         && flags & DISABLED == 0
     {
         PROGRAM_HAS_ONE.store(true, Relaxed);

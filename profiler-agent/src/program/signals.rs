@@ -142,7 +142,9 @@ fn is_handled(signal: u64, action: &Action) -> bool {
 
 fn is_news(signal: u64, action: &Action) -> bool {
     let has = |set: &AtomicU64| set.load(Relaxed) & bit(signal) != 0;
-    is_handled(signal, action) != has(&HANDLED) || action.uses_stack() || has(&signal_stack::USERS)
+    is_handled(signal, action) != has(&HANDLED)
+        || action.uses_stack() != has(&signal_stack::USERS)
+        || (action.uses_stack() && signal_stack::may_be_in_place())
 }
 
 fn note_action(signal: u64, action: &Action) {
@@ -218,7 +220,7 @@ pub fn set_action(call: &Call) -> Option<i64> {
     }
     let wanted = match (new, visit) {
         (0, _) => None,
-        (_, Some(_)) => Some(system::read_value::<Action>(new)?),
+        (_, Some(_)) => Some(call.read::<Action>(new)?),
         // SAFETY: no system call may check it, and the C library passes a structure of its own.
         (_, None) => Some(unsafe { (new as *const Action).read_unaligned() }),
     };

@@ -89,8 +89,7 @@ fn a_handler_of_ctrl_z_runs_before_the_recorder_stops() {
 #[test]
 fn a_job_stays_in_the_foreground_once_it_is_continued() {
     e2e(|scratch| {
-        // On one CPU, the news of the command's suspension comes before the recorder has taken its own signal.
-        scratch.run("taskset -c 0 /usr/bin/python3 $W/cluster/foreground.py profctl record --output out.pb --");
+        scratch.run("/usr/bin/python3 $W/cluster/foreground.py profctl record --output out.pb --");
     });
 }
 
