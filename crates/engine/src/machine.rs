@@ -114,6 +114,11 @@ pub fn group_of(pid: u32) -> Option<u32> {
     proc::stat(pid).map(|it| it.pgrp.cast_unsigned())
 }
 
+/// Whether a process is in the group that has its terminal.
+pub fn is_in_foreground(pid: u32) -> bool {
+    proc::stat(pid).is_some_and(|it| it.pgrp > 0 && it.tpgid == it.pgrp)
+}
+
 /// Whether job control has suspended a process.
 pub fn is_suspended(pid: u32) -> bool {
     proc::stat(pid).is_some_and(|it| it.state == 'T')

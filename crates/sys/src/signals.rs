@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-pub use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGSTOP, SIGTERM, SIGXCPU};
+pub use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGSTOP, SIGTERM, SIGTTIN, SIGTTOU, SIGXCPU};
 
 /// Signals are numbered from 1 to this.
 pub const COUNT: i32 = 64;

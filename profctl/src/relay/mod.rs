@@ -15,10 +15,12 @@ use std::{
 use anyhow::{Context, Result};
 use profiler_engine::{
     launch,
-    machine::group_of,
-    signals::{self, Received, SIGCHLD, SIGCONT, SIGINT, SIGSTOP, SIGTERM, SIGXCPU, bit},
+    machine::{group_of, is_in_foreground},
+    signals::{
+        self, Received, SIGCHLD, SIGCONT, SIGINT, SIGSTOP, SIGTERM, SIGTTIN, SIGTTOU, SIGXCPU, bit,
+    },
 };
-use rustix::process::{DumpableBehavior, Pid, getpid, getppid};
+use rustix::process::{DumpableBehavior, Pid, Signal, getpid, getppid, kill_current_process_group};
 
 use self::sentinel::Sentinel;
 pub use self::sentinel::run_if_asked;
@@ -41,6 +43,8 @@ struct State {
     observed: [(usize, Option<Instant>); signals::COUNT as usize],
     /// All that have come.
     seen: u64,
+    /// Whether the terminal has stopped the job for using it from the background, since it was last continued.
+    is_stopped_by_terminal: bool,
 }
 
 /// Dropping it ends the sentinel. Signals stay blocked.
@@ -56,8 +60,15 @@ impl Relay {
         signals::block_all();
         let sentinel =
             Sentinel::start().context("cannot start the process that watches for signals")?;
-        let (command, waiting, seen) = Default::default();
-        let state = State { sentinel, command, waiting, observed: [(0, None); _], seen };
+        let (command, waiting, seen, is_stopped_by_terminal) = Default::default();
+        let state = State {
+            sentinel,
+            command,
+            waiting,
+            observed: [(0, None); _],
+            seen,
+            is_stopped_by_terminal,
+        };
         let state = Arc::new(Mutex::new(state));
         let weak = Arc::downgrade(&state);
         std::thread::Builder::new().name("signals".into()).spawn(move || keep_relaying(&weak))?;
@@ -92,20 +103,28 @@ impl Relay {
 }
 
 fn keep_relaying(shared: &Weak<Mutex<State>>) {
+    let mut timeout = POLL_INTERVAL;
     loop {
-        let first = signals::take(signals::ALL, POLL_INTERVAL);
+        let first = signals::take(signals::ALL, timeout);
         let Some(state) = shared.upgrade() else { return };
         first.into_iter().for_each(|it| lock(&state).add(it));
         if !lock(&state).waiting.is_empty() {
             std::thread::sleep(GRACE);
             lock(&state).pass_on();
         }
-        lock(&state).follow_suspension();
+        let mut state = lock(&state);
+        state.follow_suspension();
+        timeout = if state.waiting.is_empty() { POLL_INTERVAL } else { Duration::ZERO };
     }
 }
 
 impl State {
     fn add(&mut self, received: Received) {
+        match (received.signal, received.sender) {
+            (SIGTTIN | SIGTTOU, None) => self.is_stopped_by_terminal = true,
+            (SIGCONT, _) => self.is_stopped_by_terminal = false,
+            _ => {}
+        }
         let is_ours = match received.sender {
             None => [SIGCHLD, SIGXCPU].contains(&received.signal),
             Some(sender) => sender == self.sentinel.pid() || sender == std::process::id(),
@@ -162,12 +181,19 @@ impl State {
 
     /// The shell takes the terminal back only when its own child is suspended.
     fn follow_suspension(&mut self) {
-        self.collect(bit(SIGCONT));
+        self.collect(bit(SIGCONT) | bit(SIGTTIN) | bit(SIGTTOU));
         let command = self.command.filter(|_| self.waiting.is_empty());
         let Some((command, signal)) = command.zip(command.and_then(launch::suspension_of)) else {
             return;
         };
-        if self.sentinel.watch(command.as_raw_pid().cast_unsigned()).is_ok() {
+        let pid = command.as_raw_pid().cast_unsigned();
+        if self.is_stopped_by_terminal
+            && [SIGTTIN, SIGTTOU].contains(&signal)
+            && is_in_foreground(pid)
+        {
+            // `fg` has come in between. The shell saw us running, and so has continued nothing.
+            _ = kill_current_process_group(Signal::CONT);
+        } else if self.sentinel.watch(pid).is_ok() {
             signals::suffer(if signals::was_ignored(signal) { SIGSTOP } else { signal });
             // The sentinel's own signal is dropped, and another's is passed on.
             self.collect(bit(SIGCONT));

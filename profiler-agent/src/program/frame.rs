@@ -32,7 +32,10 @@ pub struct Context {
     pub ip: u64,
     pub flags: u64,
     pub segments: u64,
-    _fault: [u64; 4],
+    _error: u64,
+    /// The thread's last exception that became a signal.
+    pub trap: u64,
+    _fault: [u64; 2],
     /// The address of the floating-point registers, which are in the same frame.
     saved_state: u64,
     _reserved: [u64; 8],

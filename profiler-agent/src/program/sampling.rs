@@ -45,7 +45,8 @@ pub fn take(timer: &Timer, periods: u64, context: &Context) {
         Some(pool.takeovers[image as usize % MAX_IMAGES].get()).filter(|it| it.image == image);
     let message = letter.message();
     set_registers(&mut message.registers, context);
-    let is_in_kernel = settings.times_kernel != 0 && was_in_kernel(timer, &message.registers);
+    let is_in_kernel =
+        settings.times_kernel != 0 && was_in_kernel(timer, &message.registers, context);
     let is_young = message.time.wrapping_sub(timer.born.load(Relaxed)) < settings.youth();
     let is_all_ours = settings.has_perf == 0 || takeover.is_some() || is_young;
     message.arguments[0] = match first_tick {
@@ -109,11 +110,18 @@ fn has_large_stack(message: &Message, sp: u64) -> bool {
 
 /// Whether the tick at which the timer ran out found the thread in the kernel. Some processors also set the resume
 /// flag in the middle of a string instruction, so that counts only if some tick did.
-fn was_in_kernel(timer: &Timer, registers: &UserRegisters) -> bool {
+fn was_in_kernel(timer: &Timer, registers: &UserRegisters, context: &Context) -> bool {
     let user = system::nanos(clock::USER_TICKS);
     let kernel = system::nanos(clock::ALL_TICKS).wrapping_sub(user);
     let has_grown = timer.kernel_nanos.swap(kernel, Relaxed) < kernel;
-    is_after_call(registers) || (registers.flags & RESUME_FLAG != 0 && has_grown)
+    is_after_call(registers)
+        || (has_grown && (registers.flags & RESUME_FLAG != 0 || is_after_breakpoint(context)))
+}
+
+fn is_after_breakpoint(context: &Context) -> bool {
+    const BREAKPOINT: u64 = 3;
+    const INT3: u8 = 0xcc;
+    context.trap == BREAKPOINT && system::read_value(context.ip.wrapping_sub(1)) == Some(INT3)
 }
 
 fn set_registers(to: &mut UserRegisters, context: &Context) {

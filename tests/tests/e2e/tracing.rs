@@ -90,6 +90,7 @@ fn a_handler_of_ctrl_z_runs_before_the_recorder_stops() {
 fn a_job_stays_in_the_foreground_once_it_is_continued() {
     e2e(|scratch| {
         scratch.run("/usr/bin/python3 $W/cluster/foreground.py profctl record --output out.pb --");
+        scratch.run("/usr/bin/python3 $W/cluster/late_fg.py profctl record --output out.pb --");
     });
 }
 
@@ -218,6 +219,20 @@ fn time_in_the_kernel_has_its_caller() {
                     .only(|frames| frames.iter().any(|it| it == function))
                     .assert_has("[kernel]", 50.0);
             }
+        }
+    });
+}
+
+#[test]
+fn the_kernels_time_for_a_breakpoint_has_its_caller() {
+    e2e(|scratch| {
+        prepare(scratch);
+        scratch.run("gcc -O2 -g $W/cluster/traps.c -o traps");
+        for source in ["perf", "trace"] {
+            scratch.run(&format!(
+                "{USER} ./profctl record --source {source} --output out.pb -- ./traps"
+            ));
+            scratch.stacks("--input out.pb").assert_has("main;trap;[kernel]", 50.0);
         }
     });
 }

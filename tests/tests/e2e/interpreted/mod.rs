@@ -25,7 +25,7 @@ impl Cases<'_> {
     #[track_caller]
     fn record_with(&self, options: &str, case: &str, seconds: f64) -> Stacks {
         let command =
-            format!("env START_SECONDS=0.1 WORK_SECONDS={seconds:.1} {} {case}", self.command);
+            format!("env START_SECONDS=0.3 WORK_SECONDS={seconds:.1} {} {case}", self.command);
         let all = self.scratch.record_with(options, &command).without_places();
         let own =
             all.only(|frames| frames.iter().any(|it| it.contains("major") || it.contains("minor")));
