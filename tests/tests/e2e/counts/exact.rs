@@ -260,7 +260,7 @@ fn chosen_ranks_of_open_mpi() {
         ));
         check("--input run-0.pack --input run-1.pack", 5e7);
         scratch.run(&format!(
-            "{CACHE} {mpirun} profctl record --counts --first-run 'run-{{rank}}.pb' --output 'run-{{rank}}.pack' -- ./program"
+            "{CACHE} {mpirun} profctl record --counts --output 'run-{{rank}}.pack' -- ./program"
         ));
         check("--input run-0.pack --input run-1.pack", 1.5e8);
         let (code, _, stderr) = scratch
