@@ -12,6 +12,7 @@ mod live;
 mod loaded;
 mod output;
 mod progress;
+mod ranks;
 mod recorder;
 mod relay;
 mod render;

@@ -23,6 +23,7 @@ use crate::{
     failure::is_empty_selection,
     output::Output,
     progress::while_doing,
+    ranks::FirstRunLock,
     relay::{Relay, exit_like},
     source::Source,
     waiting::Signals,
@@ -61,6 +62,7 @@ fn run_twice(arguments: &Record, relay: Relay) -> Result<ExitStatus> {
 }
 
 fn run_first(arguments: &Record, relay: &Relay, takes_stdout: bool) -> Result<Timed> {
+    let lock = FirstRunLock::take();
     let mut recorder = start(arguments)?;
     log::info!("the command runs twice: first for the time, and then for the counts");
     let input_start = seek(io::stdin(), SeekFrom::Current(0));
@@ -79,6 +81,9 @@ fn run_first(arguments: &Record, relay: &Relay, takes_stdout: bool) -> Result<Ti
         }
         reply => profiler_formats::read(&reply?.body.into_bytes()?, None)?,
     };
+    if let Some(lock) = lock {
+        lock.wait_for_others(relay)?;
+    }
     let is_whole_run = !relay.was_interrupted(status);
     profile.meta.is_whole_run = is_whole_run;
     Ok((profile, is_whole_run.then_some(FirstRun { status, seconds })))

@@ -260,7 +260,9 @@ fn chosen_ranks_of_open_mpi() {
         ));
         check("--input run-0.pack --input run-1.pack", 5e7);
         scratch.run(&format!(
-            "{CACHE} {mpirun} profctl record --counts --output 'run-{{rank}}.pack' -- ./program"
+            "mpicc.openmpi -O2 -g -rdynamic $W/counts/ranks.c $W/counts/late_finalize.c -o late
+             {CACHE} {mpirun} profctl record --counts --output 'run-{{rank}}.pack' -- ./late
+             test -d was-late"
         ));
         check("--input run-0.pack --input run-1.pack", 1.5e8);
         let (code, _, stderr) = scratch
