@@ -70,9 +70,6 @@ pub fn read(paths: &[PathBuf], reading: Reading<'_>) -> Result<Profile> {
     meta.warnings.extend((skipped.len() > MAX_NAMED).then(|| {
         format!("left out {} more files that are no profiles", skipped.len() - MAX_NAMED)
     }));
-    let is_recording =
-        meta.first_step.is_some_and(|step| step.duration().as_secs() < HISTORY_STEP_SECONDS);
-    meta.began = meta.span.map(|span| span.start).filter(|_| is_recording);
     Ok(profile)
 }
 
@@ -171,6 +168,10 @@ fn decode(
     if profile.meta.awaits_names {
         profiler_engine::naming::name(&mut profile, binary_dirs);
     }
+    let meta = &mut profile.meta;
+    let is_recording =
+        meta.first_step.is_some_and(|step| step.duration().as_secs() < HISTORY_STEP_SECONDS);
+    meta.began = meta.span.map(|span| span.start).filter(|_| is_recording);
     if !keeps_times {
         profile.forget_times();
     }

@@ -1,33 +1,34 @@
-//! Keeps the recorders of one node's MPI ranks in step between the two runs of `--counts`.
+//! Keeps the recorders of one node's MPI ranks in step under `--counts`.
 //!
 //! The node's PMIx server, which introduces the ranks to each other, takes a rank that disconnects out of every
 //! collective call that is under way. So if one rank calls `MPI_Init` again while another is still in `MPI_Finalize`,
-//! it never learns that one's address, and aborts the job.
+//! it never learns that one's address, and aborts the job. And once one recorder exits from a job that is being
+//! stopped, the launcher kills the others, whether or not they have written their files.
 
 use std::{fs::File, time::Duration};
 
 use anyhow::Result;
 
-use crate::{relay::Relay, waiting::Signals};
+use crate::waiting::Signals;
 
 /// Ranks leave `MPI_Finalize` together. One that takes longer is at other work, and no longer connected.
 const MAX_WAIT: Duration = Duration::from_secs(10);
 
-/// A shared lock on the server's folder, which each recorder holds during its first run.
-pub struct FirstRunLock(File);
+/// A shared lock on the server's folder, which each recorder holds until it has come to the barrier. Without a launcher
+/// that has such a server, nobody is waited for.
+pub struct Barrier(Option<File>);
 
-impl FirstRunLock {
-    /// There is none unless a launcher with a PMIx server started this process.
-    pub fn take() -> Option<Self> {
-        let folder = File::open(std::env::var_os("PMIX_SERVER_TMPDIR")?).ok()?;
-        folder.try_lock_shared().ok().map(|()| Self(folder))
+impl Barrier {
+    pub fn join() -> Self {
+        let folder = std::env::var_os("PMIX_SERVER_TMPDIR").and_then(|it| File::open(it).ok());
+        Self(folder.filter(|it| it.try_lock_shared().is_ok()))
     }
 
-    /// Waits until the other ranks' first runs have ended too.
-    pub fn wait_for_others(self, relay: &Relay) -> Result<()> {
-        self.0.unlock()?;
-        let is_over = || self.0.try_lock().is_ok() || relay.was_interrupted(None);
-        Signals::catch()?.wait(Some(MAX_WAIT), is_over);
+    /// Until the others have come too, or `gives_up`.
+    pub fn wait(self, gives_up: impl Fn() -> bool) -> Result<()> {
+        let Some(folder) = self.0 else { return Ok(()) };
+        folder.unlock()?;
+        Signals::catch()?.wait(Some(MAX_WAIT), || gives_up() || folder.try_lock().is_ok());
         Ok(())
     }
 }

@@ -41,11 +41,11 @@ pub mod reason {
 pub mod flag {
     /// The time was spent in the kernel, which the registers called.
     pub const IN_KERNEL: u32 = 1 << 31;
-    /// Perf events sample this time, or it rounds to nothing, so it has no stack.
+    /// Perf events sample this time, or it rounds to nothing, so its stack is of no use.
     pub const IS_LEFT_TO_PERF: u32 = 1 << 30;
     /// The loader has changed the mappings since the last sample.
     pub const NEW_MAPPINGS: u32 = 1 << 29;
-    /// The stack is larger than perf events copy, so the agent has taken over the image.
+    /// Perf events would not copy all of this stack, or its interpreted frames, so the agent has taken over the image.
     pub const TAKES_OVER: u32 = 1 << 28;
     pub const ALL: u32 = IN_KERNEL | IS_LEFT_TO_PERF | NEW_MAPPINGS | TAKES_OVER;
 }

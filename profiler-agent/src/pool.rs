@@ -108,11 +108,13 @@ impl Settings {
     }
 }
 
-/// Says that the agent takes all samples of an image. It is at the image's number modulo [`MAX_IMAGES`].
+/// What the agent does for an image besides timing it. It is at the image's number modulo [`MAX_IMAGES`].
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub struct Takeover {
     pub image: u64,
+    /// Unless this is 0, the agent takes the samples of perf events too. A program may link an interpreter and never run it.
+    pub is_active: u64,
     /// Its `id` is 0 if there is no interpreter. Its addresses are absolute.
     pub binding: Binding,
 }

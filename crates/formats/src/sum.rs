@@ -112,6 +112,7 @@ fn joint(a: Meta, b: &Meta) -> Meta {
         counts_samples: a.counts_samples && b.counts_samples,
         lost_samples: a.lost_samples.saturating_add(b.lost_samples),
         warnings: a.warnings.iter().chain(new_warnings).cloned().collect(),
+        began: a.began.zip(b.began).map(|(a, b)| a.min(b)),
         is_whole_run: a.is_whole_run && b.is_whole_run,
         ..a
     }

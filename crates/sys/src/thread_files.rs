@@ -23,6 +23,8 @@ pub struct ThreadFiles {
 pub struct Runs {
     /// Of a running thread, this is as of the kernel's last tick.
     pub cpu_nanos: u64,
+    /// How long it has waited for a CPU.
+    pub delay_nanos: u64,
     /// How often it was given a CPU.
     pub count: u64,
 }
@@ -59,9 +61,9 @@ impl ThreadFiles {
     }
 
     pub fn runs(&self) -> Option<Runs> {
-        let Schedstat { sum_exec_runtime, pcount, .. } =
+        let Schedstat { sum_exec_runtime, run_delay, pcount, .. } =
             self.read(self.open[0].as_ref(), "schedstat")?;
-        Some(Runs { cpu_nanos: sum_exec_runtime, count: pcount })
+        Some(Runs { cpu_nanos: sum_exec_runtime, delay_nanos: run_delay, count: pcount })
     }
 
     pub fn stat(&self) -> Option<Stat> {

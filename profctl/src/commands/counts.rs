@@ -7,7 +7,7 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use profiler_engine::counts::{FirstRun, SecondRun, roofs};
 use profiler_profile::{Meta, Profile, names::Spellings};
 use profiler_query::{Query, Question};
@@ -23,7 +23,7 @@ use crate::{
     failure::is_empty_selection,
     output::Output,
     progress::while_doing,
-    ranks::FirstRunLock,
+    ranks::Barrier,
     relay::{Relay, exit_like},
     source::Source,
     waiting::Signals,
@@ -32,8 +32,8 @@ use crate::{
 /// The most functions without counts that are named, of those with over a hundredth of the time.
 const MAX_NAMED: usize = 5;
 
-/// A profile with its code, and the run that it is of unless that was interrupted.
-type Timed = (Profile, Option<FirstRun>);
+/// A profile with its code, and the run that it is of. If that was interrupted, the other ranks wait for the pack.
+type Timed = (Profile, Result<FirstRun, Barrier>);
 
 pub fn run(arguments: &Record) -> Result<ExitCode> {
     profiler_engine::machine::check_counting()?;
@@ -47,22 +47,24 @@ fn run_twice(arguments: &Record, relay: Relay) -> Result<ExitStatus> {
         Some(recording) => read_first_run(&expanded(recording)?)?,
         None => run_first(arguments, &relay, takes_stdout)?,
     };
-    let first_status = first.as_ref().and_then(|it| it.status);
-    let second_status = first
-        .context("the first run was interrupted")
-        .and_then(|it| count(arguments, &relay, takes_stdout, &mut profile, it));
+    let first_status = first.as_ref().ok().and_then(|it| it.status);
+    let (second_status, barrier) = match first {
+        Ok(first) => (count(arguments, &relay, takes_stdout, &mut profile, first), None),
+        Err(barrier) => (Err(anyhow!("the first run was interrupted")), Some(barrier)),
+    };
     report(&profile);
     if profile.part.samples.is_empty() {
         log::warn!("nothing was sampled, so nothing was counted: give the command more to do");
     }
     write_with_sources(profile, Some(&[]), output, &path)?;
+    barrier.into_iter().try_for_each(|it| it.wait(|| false))?;
     let second_status =
         second_status.with_context(|| format!("{} has the times but no counts", path.display()))?;
     Ok(first_status.unwrap_or(second_status))
 }
 
 fn run_first(arguments: &Record, relay: &Relay, takes_stdout: bool) -> Result<Timed> {
-    let lock = FirstRunLock::take();
+    let barrier = Barrier::join();
     let mut recorder = start(arguments)?;
     log::info!("the command runs twice: first for the time, and then for the counts");
     let input_start = seek(io::stdin(), SeekFrom::Current(0));
@@ -81,12 +83,15 @@ fn run_first(arguments: &Record, relay: &Relay, takes_stdout: bool) -> Result<Ti
         }
         reply => profiler_formats::read(&reply?.body.into_bytes()?, None)?,
     };
-    if let Some(lock) = lock {
-        lock.wait_for_others(relay)?;
-    }
-    let is_whole_run = !relay.was_interrupted(status);
-    profile.meta.is_whole_run = is_whole_run;
-    Ok((profile, is_whole_run.then_some(FirstRun { status, seconds })))
+    // Unless the run goes on, the barrier is held until the pack is written.
+    let unwritten = if relay.was_interrupted(status) {
+        Some(barrier)
+    } else {
+        barrier.wait(|| relay.was_interrupted(None))?;
+        relay.was_interrupted(None).then(Barrier::join)
+    };
+    profile.meta.is_whole_run = unwritten.is_none();
+    Ok((profile, unwritten.map_or(Ok(FirstRun { status, seconds }), Err)))
 }
 
 fn read_first_run(path: &Path) -> Result<Timed> {
@@ -103,7 +108,7 @@ fn read_first_run(path: &Path) -> Result<Timed> {
     );
     Ok((
         profile,
-        Some(FirstRun { status: None, seconds: span.end.duration_since(span.start).as_secs_f64() }),
+        Ok(FirstRun { status: None, seconds: span.end.duration_since(span.start).as_secs_f64() }),
     ))
 }
 

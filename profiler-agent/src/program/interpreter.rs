@@ -40,8 +40,9 @@ fn scratch<'a, T: Pod>(owned: &'a mut OwnedSlot<'_>) -> &'a mut T {
     unsafe { &mut *owned.slot.parts.as_ptr().cast() }
 }
 
+/// Returns whether there were any.
 #[inline(never)]
-pub fn add_frames(letter: &mut Letter<'_>, pool: &Visit, binding: &Binding, timer: &Timer) {
+pub fn add_frames(letter: &mut Letter<'_>, pool: &Visit, binding: &Binding, timer: &Timer) -> bool {
     // SAFETY: any bytes are a walk program, and its steps are bounded whatever they are.
     let walk_program =
         unsafe { &*pool.walk_programs[binding.slot as usize % MAX_WALK_PROGRAMS].as_ptr() };
@@ -50,10 +51,10 @@ pub fn add_frames(letter: &mut Letter<'_>, pool: &Visit, binding: &Binding, time
         (OwnedSlot::new(pool, tid), OwnedSlot::new(pool, tid))
     else {
         letter.message().flags |= sample_flag::STACK_DROPPED;
-        return;
+        return false;
     };
     if walk_program.id != binding.id {
-        return;
+        return false;
     }
     let (machine, cache) = (scratch::<Machine>(&mut first), scratch::<Cache>(&mut second));
     cache.addresses = [1; BLOCKS];
@@ -68,15 +69,18 @@ pub fn add_frames(letter: &mut Letter<'_>, pool: &Visit, binding: &Binding, time
         registers: profiler_common::words_of(&registers),
     };
     let salt = mix(pool.code_epoch.load(Relaxed), tid.into());
-    let flags = walk(machine, walk_program, inputs, &mut Thread { letter, cache, salt });
-    letter.message().flags |= flags;
+    let mut thread = Thread { letter, cache, salt, has_frames: false };
+    let flags = walk(machine, walk_program, inputs, &mut thread);
+    thread.letter.message().flags |= flags;
     timer.memo.store(memo, Relaxed);
+    thread.has_frames
 }
 
 struct Thread<'a, 'pool> {
     letter: &'a mut Letter<'pool>,
     cache: &'a mut Cache,
     salt: u64,
+    has_frames: bool,
 }
 
 impl Blocks for Thread<'_, '_> {
@@ -137,6 +141,7 @@ impl Host for Thread<'_, '_> {
     }
 
     fn add_frame(&mut self, frame: &Frame) -> bool {
+        self.has_frames = true;
         let fill = |room: &mut [u8]| copy(room, bytes_of(frame));
         self.letter.add((record_kind::ATTACHMENT, 0), [size_of::<Frame>(); 2], fill).is_some()
     }

@@ -41,14 +41,20 @@ pub fn take(timer: &Timer, periods: u64, context: &Context) {
         return;
     };
     let (settings, image) = (SETTINGS.get(), process::IMAGE.load(Relaxed));
-    let takeover =
-        Some(pool.takeovers[image as usize % MAX_IMAGES].get()).filter(|it| it.image == image);
+    let entry = &pool.takeovers[image as usize % MAX_IMAGES];
+    let takeover = Some(entry.get()).filter(|it| it.image == image).unwrap_or_default();
+    let (shares_with_perf, has_interpreter) =
+        (settings.has_perf != 0 && takeover.is_active == 0, takeover.binding.id != 0);
+    let take_over = |message: &mut Message| {
+        entry.set(Takeover { image, is_active: 1, ..takeover });
+        message.flags |= flag::TAKES_OVER;
+    };
     let message = letter.message();
     set_registers(&mut message.registers, context);
     let is_in_kernel =
         settings.times_kernel != 0 && was_in_kernel(timer, &message.registers, context);
     let is_young = message.time.wrapping_sub(timer.born.load(Relaxed)) < settings.youth();
-    let is_all_ours = settings.has_perf == 0 || takeover.is_some() || is_young;
+    let is_all_ours = !shares_with_perf || is_young;
     message.arguments[0] = match first_tick {
         // A perf event first fires after a whole period, and so misses half of one in each thread.
         Some(tick) if !is_all_ours && !is_in_kernel => {
@@ -61,13 +67,14 @@ pub fn take(timer: &Timer, periods: u64, context: &Context) {
         if is_in_kernel { settings.takes_kernel != 0 } else { is_all_ours || first_tick.is_some() };
     let is_wanted = is_ours && message.arguments[0] > 0;
     message.flags = if is_in_kernel { flag::IN_KERNEL } else { 0 };
-    if settings.has_perf != 0 && takeover.is_none() && has_large_stack(message, context.sp) {
-        pool.takeovers[image as usize % MAX_IMAGES].set(Takeover { image, ..Takeover::default() });
-        message.flags |= flag::TAKES_OVER;
+    if shares_with_perf && has_large_stack(message, context.sp) {
+        take_over(message);
     }
     if !is_wanted {
         message.flags |= flag::IS_LEFT_TO_PERF;
-        return deliver(letter);
+        if !(shares_with_perf && has_interpreter) {
+            return deliver(letter);
+        }
     }
     if is_after_call(&message.registers) {
         let registers = &mut message.registers;
@@ -79,8 +86,10 @@ pub fn take(timer: &Timer, periods: u64, context: &Context) {
         return deliver(letter);
     }
     copy_stack(&mut letter, &pool, timer);
-    if let Some(takeover) = takeover.filter(|it| it.binding.id != 0) {
-        interpreter::add_frames(&mut letter, &pool, &takeover.binding, timer);
+    let is_interpreting =
+        has_interpreter && interpreter::add_frames(&mut letter, &pool, &takeover.binding, timer);
+    if is_interpreting && shares_with_perf {
+        take_over(letter.message());
     }
     if settings.has_perf == 0 && process::HAS_NEW_MAPPINGS.swap(false, Relaxed) {
         letter.message().flags |= flag::NEW_MAPPINGS;

@@ -96,6 +96,52 @@ fn mpich() {
 }
 
 #[test]
+fn ranks_that_share_a_cpu_and_link_an_interpreter_that_they_never_run() {
+    e2e(|scratch| {
+        rootless::prepare(scratch);
+        scratch.run(
+            "ip link set lo up; mkdir -m 777 run
+             mpicc.openmpi -O2 -g $W/cluster/lockstep.c -Wl,--no-as-needed -lpython3.11 -o program",
+        );
+        let record = |source: &str| {
+            let truth = scratch.run(&format!(
+                "HOME=$PWD {} taskset -c 0 {OPEN_MPI} --bind-to none {RECORD} --source {source} \
+                 --output 'run/{{rank}}.pb' -- ./program",
+                rootless::USER
+            ));
+            let seconds: f64 = truth.lines().map(|it| it.parse::<f64>().unwrap()).sum();
+            (seconds, scratch.json("top --input run --limit 0"))
+        };
+        let (seconds, top) = record("perf");
+        let deviation = (seconds / 499.0).sqrt();
+        let found = number(&row(&top, "brief")["total"]);
+        assert!((found - seconds).abs() < 5.0 * deviation, "{found} of {seconds} s");
+        assert!(!top["warnings"].to_string().contains("share CPUs"), "{top}");
+        let warnings = scratch.json("mpi --input run")["warnings"].to_string();
+        assert!(warnings.contains("the ranks had a CPU for"), "{warnings}");
+
+        // Its timers run out only at the ticks that end time slices.
+        let warnings = record("trace").1["warnings"].to_string();
+        assert!(warnings.contains("share CPUs"), "{warnings}");
+    });
+}
+
+/// The launcher kills all ranks as soon as one has exited.
+#[test]
+fn no_rank_of_a_stopped_job_exits_before_the_others_have_their_packs() {
+    e2e(|scratch| {
+        scratch.run(
+            "export PMIX_SERVER_TMPDIR=$PWD
+             profctl record --counts --output 0.pack -- sh -c 'touch ready0; exec sleep 600' & first=$!
+             profctl record --counts --output 1.pack -- sh -c 'trap \"sleep 1; exit\" TERM; touch ready1; while sleep 0.1; do :; done' &
+             until [ -e ready0 -a -e ready1 ]; do sleep 0.05; done
+             kill $first $!; wait $first || true
+             test -s 0.pack -a -s 1.pack",
+        );
+    });
+}
+
+#[test]
 fn the_daemon_tells_jobs_apart() {
     e2e(|scratch| {
         build_c(scratch, "mpich");

@@ -90,6 +90,11 @@ pub trait Source {
         None
     }
 
+    /// Says why the samples may not fall evenly on the work.
+    fn bias(&self) -> Option<String> {
+        None
+    }
+
     /// A command is held until its gate is opened.
     fn launch(&mut self, gate: Gate) {
         gate.open(|_| Ok(()));

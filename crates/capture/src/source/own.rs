@@ -26,6 +26,8 @@ const CUTS_TO_TAKE_OVER: u32 = 3;
 const MAX_CUT_PROCESSES: usize = 4096;
 const WITHOUT_AGENT: &str =
     "stacks past 64 KB, interpreted frames and the callers of time in the kernel are missing";
+const CROWDED: &str = "threads that spin while they wait had to share CPUs, and the scheduler's ticks can \
+                       then miss their work and find only the waiting: give each rank and thread a CPU of its own";
 
 pub struct OwnProcesses {
     options: Options,
@@ -35,6 +37,7 @@ pub struct OwnProcesses {
     agents: Option<Agents>,
     /// Set for a command, and where time in the kernel is not sampled.
     accounts: Option<Accounts>,
+    is_crowded: bool,
     /// By process: when the first of its latest cut stacks came, and how many have.
     cuts: FxHashMap<u32, (u64, u32)>,
 }
@@ -70,6 +73,7 @@ impl OwnProcesses {
             perf,
             agents,
             accounts,
+            is_crowded: false,
             cuts: FxHashMap::default(),
         })
     }
@@ -89,6 +93,7 @@ impl OwnProcesses {
     fn read(&mut self, is_last: bool) {
         self.perf.as_ref().inspect(|perf| perf.read());
         self.agents.as_ref().inspect(|agents| self.queue.count_lost(agents.read()));
+        self.is_crowded |= self.agents.as_ref().is_some_and(Agents::is_crowded);
         if let Some(accounts) = &mut self.accounts {
             accounts.settle(&self.queue, self.agents.as_ref(), is_last);
         }
@@ -125,6 +130,10 @@ impl Source for OwnProcesses {
 
     fn start(&mut self, _: u32) -> Result<bool> {
         self.perf.as_mut().map_or(Ok(false), Perf::start)
+    }
+
+    fn bias(&self) -> Option<String> {
+        self.is_crowded.then(|| CROWDED.into())
     }
 
     fn launch(&mut self, gate: Gate) {

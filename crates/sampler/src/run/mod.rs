@@ -359,6 +359,7 @@ impl Loop {
         health.processes.set(self.pipeline.processes.count() as u64);
         health.heartbeat.set(now);
         health.report("counting on every CPU", self.source.missing_counters());
+        health.report("sampling evenly", self.source.bias());
     }
 
     fn hand_on(&mut self, now: u64, is_last: bool) {

@@ -1,5 +1,6 @@
 //! Samples that the [agent](profiler_agent) takes inside a command, and the sleeps that `/proc` shows of its threads.
 
+mod crowding;
 mod mappings;
 mod pace;
 mod session;
@@ -87,7 +88,12 @@ impl Agents {
         }
     }
 
-    /// Has the agent take all samples of a process and its forks, with the frames of an interpreter if there is one.
+    /// See [`crowding`].
+    pub fn is_crowded(&self) -> bool {
+        self.server.with_client(|session| session.crowding.is_notable)
+    }
+
+    /// Has the agent take all samples of a process and its forks: at once, or from when it finds frames of `interpreter`.
     /// `key` is a sample's `image`, which the queue makes its PID.
     pub fn take_over(&mut self, key: u64, interpreter: Option<(Binding, Arc<WalkProgram>)>) {
         let binding = interpreter.as_ref().map(|(binding, walk_program)| Binding {
@@ -99,9 +105,11 @@ impl Agents {
         self.server.with_client(|session| {
             let Some(image) = session.take_over(key as u32, interpreter) else { return };
             let entry = &pool.takeovers[image as usize % MAX_IMAGES];
-            if binding.is_some() || entry.get().image != image {
-                entry.set(Takeover { image, binding: binding.unwrap_or_default() });
-            }
+            let before = Some(entry.get()).filter(|it| it.image == image).unwrap_or_default();
+            entry.set(match binding {
+                Some(binding) => Takeover { image, binding, ..before },
+                None => Takeover { image, is_active: 1, ..before },
+            });
         });
     }
 

@@ -20,6 +20,7 @@ use super::{
         Options,
         queue::{Agent, Queue},
     },
+    crowding::{Crowding, Spinning},
     mappings::Mappings,
     pace::Pace,
     sleeps::{Sleeps, State, Thread},
@@ -45,6 +46,8 @@ struct Process {
     threads: usize,
     mappings: Mappings,
     interpreter: Option<(Binding, Arc<WalkProgram>)>,
+    is_taken_over: bool,
+    spinning: Spinning,
 }
 
 pub struct Session {
@@ -59,6 +62,7 @@ pub struct Session {
     threads: FxHashMap<u32, Thread>,
     processes: FxHashMap<u32, Process>,
     pub sleeps: Sleeps,
+    pub crowding: Crowding,
     pace: Pace,
     eager_until: u64,
 }
@@ -80,7 +84,7 @@ impl Session {
             (clock_period(options.frequency), options.events.has(Event::OFF_CPU));
         let pace =
             Pace::new(if samples_sleeps { period } else { LOOK_NANOS }, sys::monotonic_nanos());
-        let (threads, processes, sleeps, eager_until) = Default::default();
+        let (threads, processes, sleeps, crowding, eager_until) = Default::default();
         Self {
             queue,
             has_perf: settings.has_perf != 0,
@@ -91,6 +95,7 @@ impl Session {
             threads,
             processes,
             sleeps,
+            crowding,
             pace,
             eager_until,
         }
@@ -150,8 +155,12 @@ impl Session {
     ) -> Option<u64> {
         let image = self.processes.get(&pid).map(|it| it.image).filter(|it| *it != 0)?;
         for (pid, process) in self.processes.iter_mut().filter(|(_, it)| it.image == image) {
-            process.interpreter = interpreter.clone().or(process.interpreter.take());
-            self.queue.set_taken_over(*pid, true);
+            if interpreter.is_some() {
+                process.interpreter = interpreter.clone();
+            } else {
+                process.is_taken_over = true;
+                self.queue.set_taken_over(*pid, true);
+            }
         }
         // Their sleeps were sampled without its frames.
         for (tid, thread) in self.threads.iter_mut().filter(|_| interpreter.is_some()) {
@@ -171,6 +180,15 @@ impl Session {
         let Some(process) = self.processes.get_mut(&pid).filter(|_| !self.has_perf) else { return };
         for region in process.mappings.refresh((pid, tid), ip, must) {
             self.report(time, Change::Map { pid, region });
+        }
+    }
+
+    fn check_crowding(&mut self, Message { pid, tid, time, .. }: &Message) {
+        let process = self.processes.get_mut(pid).filter(|it| it.is_taken_over || !self.has_perf);
+        if let Some(process) = process
+            && let Some((before, after)) = self.threads.get_mut(tid).and_then(Thread::end_stretch)
+        {
+            self.crowding.add(before, after, || process.spinning.check(*pid, *time));
         }
     }
 
@@ -262,9 +280,14 @@ impl Client for Session {
         if flags & flag::TAKES_OVER != 0 {
             self.take_over(pid, None);
         }
+        // The agent sends each function once, with whichever sample first has it.
+        for (_, bytes) in parts_of(parts).filter(|(it, _)| it.kind == record_kind::RUNTIME) {
+            self.queue.add_for_runtime(bytes.into());
+        }
         if flags & flag::IS_LEFT_TO_PERF != 0 {
             return;
         }
+        self.check_crowding(message);
         self.queue.note_sampled(pid, |it| {
             let periods = if is_in_kernel { &mut it.kernel } else { &mut it.own_code };
             *periods = periods.saturating_add(count);
@@ -289,7 +312,7 @@ impl Client for Session {
             match part.kind {
                 record_kind::STACK_CHUNK => sample.stack.push(part.address, bytes),
                 record_kind::ATTACHMENT => sample.attachment.extend(bytes),
-                _ => _ = self.queue.add_for_runtime(bytes.into()),
+                _ => {}
             }
         }
         self.refresh_mappings(

@@ -9,7 +9,7 @@ use profiler_common::{
 use profiler_profile::Event;
 use profiler_sys::thread_files::{Blocked, Runs, ThreadFiles};
 
-use super::super::queue::Queue;
+use super::{super::queue::Queue, crowding::STRETCH_NANOS};
 use crate::{
     Accounted, RawSample,
     sideband::{Change, ProcessEvent, task_name},
@@ -28,6 +28,8 @@ pub struct Thread {
     pub own_code: [u64; 2],
     /// Its CPU time when the agent last heard of it.
     pub reported_nanos: u64,
+    /// As of the start of its current [stretch](super::crowding::STRETCH_NANOS).
+    stretch: Runs,
     /// What an interpreter's walk program remembers of it.
     memo: u64,
     /// As of the sleep that has been sampled.
@@ -45,8 +47,15 @@ pub enum State {
 impl Thread {
     pub fn new(pid: u32, tid: u32, keeps_files: bool) -> Self {
         let files = ThreadFiles::new(pid, tid, keeps_files);
-        let (stack_ends, own_code, reported_nanos, memo, asleep_at) = Default::default();
-        Self { pid, files, stack_ends, own_code, reported_nanos, memo, asleep_at }
+        let (stack_ends, own_code, reported_nanos, stretch, memo, asleep_at) = Default::default();
+        Self { pid, files, stack_ends, own_code, reported_nanos, stretch, memo, asleep_at }
+    }
+
+    /// The readings at both ends of a stretch, if one has ended.
+    pub fn end_stretch(&mut self) -> Option<(Runs, Runs)> {
+        let is_over = self.reported_nanos >= self.stretch.cpu_nanos + STRETCH_NANOS;
+        let runs = is_over.then(|| self.files.runs())??;
+        Some((std::mem::replace(&mut self.stretch, runs), runs))
     }
 
     /// Only a process's first thread stays as a zombie.
