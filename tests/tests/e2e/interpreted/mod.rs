@@ -10,6 +10,8 @@ use profiler_tests::{Scratch, Stacks, margin, workload};
 
 use crate::number;
 
+const SLICE_SECONDS: f64 = 0.003;
+
 /// One of the programs `cases.*`, which spend three parts of their time in `major` and one in `minor`.
 struct Cases<'a> {
     scratch: &'a Scratch,
@@ -33,8 +35,12 @@ impl Cases<'_> {
         let named = number(&top["total"]) * own.total() as f64 / all.total() as f64;
         // The case `churn` spends up to a fifteenth of its time on making and freeing functions.
         let share = if case == "churn" { 0.93 } else { 0.99 };
+        // The samples of `deep` are further apart than time slices are long. So on a busy machine their number varies
+        // too, with a variance of 1/6 for each slice.
+        let slices = if case == "deep" { seconds / SLICE_SECONDS } else { 0.0 };
+        let of_count = 4.0 * (slices / 6.0).sqrt() / own.total() as f64;
         assert!(
-            named / seconds > share - margin(share, own.total()),
+            named / seconds > share - margin(share, own.total()).hypot(of_count),
             "{named:.2} of {seconds} s are named in:\n{all}"
         );
         own.assert_whole(99.0);
