@@ -18,6 +18,8 @@ pub struct Traits {
     pub obstacle: Option<&'static str>,
     /// Whether it uses what the counters need, so that its process cannot be counted at all.
     pub conflicts: bool,
+    /// Whether it is probably data, and so its neighbours may be too.
+    pub is_data: bool,
     pub reads: Flags,
     /// Those that it is sure to overwrite.
     pub overwrites: Flags,

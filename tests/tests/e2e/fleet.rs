@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fs, net::TcpListener};
 
+use profiler_capture::attributes::clock_period;
 use profiler_tests::{Daemon, Run, Scratch, Stacks, eventually};
 use serde_json::Value;
 
@@ -49,7 +50,7 @@ fn series(requests: &[Value]) -> impl Iterator<Item = &Value> {
     requests.iter().flat_map(|request| request["series"].as_array().unwrap())
 }
 
-/// By stack, the samples of `split` that a backend was sent.
+/// By stack, the samples of `split` that a backend was sent, at 100 Hz.
 fn samples(requests: &[Value]) -> BTreeMap<Vec<String>, u64> {
     let mut samples = BTreeMap::new();
     for series in series(requests).filter(|it| {
@@ -59,7 +60,7 @@ fn samples(requests: &[Value]) -> BTreeMap<Vec<String>, u64> {
     }) {
         for (stack, nanos) in series["stacks"].as_object().unwrap() {
             *samples.entry(stack.split(';').map(String::from).collect()).or_default() +=
-                nanos.as_u64().unwrap() / 10_000_000;
+                nanos.as_u64().unwrap() / clock_period(100);
         }
     }
     samples

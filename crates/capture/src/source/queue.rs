@@ -382,8 +382,14 @@ impl Queue {
             inbox.add_cgroup(id, Cgroup { path: path.into(), is_whole: true });
         }
         inbox.for_runtimes.append(&mut state.for_runtimes);
-        for sample in state.samples.drain(..state.samples.len().min(MAX_DRAIN)) {
+        for mut sample in state.samples.drain(..state.samples.len().min(MAX_DRAIN)) {
             state.bytes -= size_of::<RawSample>() + sample.stack.size();
+            // An agent's sample may have come before perf's record of the fork.
+            let header = &mut sample.header;
+            if header.start_time == 0 {
+                let born = state.threads.get(&header.pid).map(|it| it.born);
+                header.start_time = born.filter(|it| *it <= header.time).unwrap_or(0);
+            }
             inbox.samples.push(sample);
         }
         state.samples.front().map_or(Drained::Everything, |next| Drained::Until(next.header.time))
@@ -392,5 +398,25 @@ impl Queue {
     pub fn counts(&self) -> Counts {
         let State { taken, lost, .. } = *self.lock();
         Counts { taken, lost, cpus: std::thread::available_parallelism().map_or(1, usize::from) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+    use profiler_common::Sample;
+
+    use super::*;
+
+    #[test]
+    fn a_sample_that_comes_before_the_record_of_its_fork_is_of_the_same_process() {
+        let (queue, mut inbox) = (Queue::new().unwrap(), Inbox::default());
+        let at = |time| RawSample::new(Sample { pid: 7, tid: 8, time, ..Zeroable::zeroed() });
+        queue.add(at(20));
+        let change = Change::Fork { pid: 7, tid: 7, parent_pid: 1, parent_tid: 1 };
+        queue.report(ProcessEvent { time: 10, change });
+        queue.add(at(30));
+        queue.drain(&mut inbox);
+        assert_eq!(Vec::from_iter(inbox.samples.iter().map(|it| it.header.start_time)), [10, 10]);
     }
 }

@@ -119,7 +119,8 @@ impl Plan {
                 None => decoded.push(Function::decode(assembler, code.address, code.bytes.clone())),
             }
         }
-        if decoded.iter().flat_map(|it| &it.traits).any(|it| it.conflicts) {
+        let is_code = |function: &&Function| !function.traits.iter().any(|it| it.is_data);
+        if decoded.iter().filter(is_code).flat_map(|it| &it.traits).any(|it| it.conflicts) {
             return Err("it uses the register through which the counters are reached".into());
         }
 

@@ -181,20 +181,18 @@ fn note_address(decoded: &Decoded, word: u32, code: &mut Code) {
 
 fn obstacle(decoded: &Decoded) -> Option<&'static str> {
     use Mnemonic::*;
-    let is_far = decoded.is_jmp_far_indirect() || decoded.is_call_far_indirect();
     match decoded.mnemonic() {
         Syscall | Sysenter | Int => Some("it makes system calls"),
         Xbegin => Some("it uses transactional memory"),
-        Hlt => None,
-        _ if decoded.is_invalid()
-            || decoded.is_privileged()
-            || is_far
-            || decoded.memory_base() == Register::EIP =>
-        {
-            Some("it has data among its instructions, or ones that are unknown")
-        }
-        _ => None,
+        _ => is_data(decoded)
+            .then_some("it has data among its instructions, or ones that are unknown"),
     }
+}
+
+fn is_data(decoded: &Decoded) -> bool {
+    let is_far = decoded.is_jmp_far_indirect() || decoded.is_call_far_indirect();
+    let is_privileged = decoded.is_privileged() && decoded.mnemonic() != Mnemonic::Hlt;
+    decoded.is_invalid() || is_privileged || is_far || decoded.memory_base() == Register::EIP
 }
 
 fn reference(decoded: &Decoded) -> Option<Reference> {
@@ -231,6 +229,7 @@ fn traits(decoded: Decoded) -> Traits {
         obstacle: obstacle(&decoded),
         conflicts: decoded.segment_prefix() == Register::GS
             || matches!(decoded.mnemonic(), Wrgsbase | Rdgsbase),
+        is_data: is_data(&decoded),
         reads: decoded.rflags_read() & ARITHMETIC,
         overwrites,
         reference: reference(&decoded),

@@ -191,3 +191,13 @@ fn a_short_jump_from_a_neighbour_finds_its_instruction() {
         assert_eq!(printed, "1 9 27\n".repeat(2), "{stderr}");
     });
 }
+
+#[test]
+fn data_that_looks_like_a_use_of_gs_stops_only_its_own_function() {
+    e2e(|scratch| {
+        scratch.run("gcc -O2 -g $W/counts/tables.c -o program");
+        let (printed, stderr) = record(scratch, "-- ./program");
+        assert_eq!(printed, "1\n1\n", "{stderr}");
+        assert!(stderr.contains("with_table is not counted"), "{stderr}");
+    });
+}

@@ -259,6 +259,8 @@ impl Client for Session {
         self.add_thread(message);
         self.report(time, Change::Fork { pid, tid, parent_pid: parent, parent_tid: parent });
         if pid == tid {
+            // Its threads' first samples can come before perf's record of the fork.
+            self.queue.rename(pid, message.name);
             let inherited = self.processes.get(&parent).filter(|it| it.image == image).cloned();
             let process = Process { image, threads: 1, ..inherited.unwrap_or_default() };
             self.processes.entry(pid).and_modify(|it| *it = process);
