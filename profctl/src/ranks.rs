@@ -3,7 +3,7 @@
 //! The node's PMIx server, which introduces the ranks to each other, takes a rank that disconnects out of every
 //! collective call that is under way. So if one rank calls `MPI_Init` again while another is still in `MPI_Finalize`,
 //! it never learns that one's address, and aborts the job. And once one recorder exits from a job that is being
-//! stopped, the launcher kills the others, whether or not they have written their files.
+//! stopped, the launcher kills the others, so all must have written their times by then.
 
 use std::{fs::File, time::Duration};
 
@@ -24,11 +24,11 @@ impl Barrier {
         Self(folder.filter(|it| it.try_lock_shared().is_ok()))
     }
 
-    /// Until the others have come too, or `gives_up`.
-    pub fn wait(self, gives_up: impl Fn() -> bool) -> Result<()> {
+    /// Until the others have come too.
+    pub fn wait(self) -> Result<()> {
         let Some(folder) = self.0 else { return Ok(()) };
         folder.unlock()?;
-        Signals::catch()?.wait(Some(MAX_WAIT), || gives_up() || folder.try_lock().is_ok());
+        Signals::catch()?.wait(Some(MAX_WAIT), || folder.try_lock().is_ok());
         Ok(())
     }
 }

@@ -153,6 +153,8 @@ pub struct Pool {
     /// A bit for each counted function that was entered where that was not expected.
     pub surprises: [AtomicU64; SURPRISE_WORDS],
     pub takeovers: [Shared<Takeover>; MAX_IMAGES],
+    /// At a process's number modulo [`MAX_IMAGES`]: a binding that replaces its image's. `image` is mixed with that number.
+    pub own_bindings: [Shared<Takeover>; MAX_IMAGES],
     pub hints: [Shared<ThreadHint>; MAX_HINTS],
     pub walk_programs: [Shared<WalkProgram>; MAX_WALK_PROGRAMS],
 }

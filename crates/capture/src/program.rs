@@ -215,7 +215,9 @@ impl Program {
     }
 
     pub fn interpreter_of(&self, sample: &Sample) -> Option<(Binding, Arc<WalkProgram>)> {
-        self.bindings.get(&sample.image).or_else(|| self.bindings.get(&sample.program)).cloned()
+        let keys =
+            [profiler_common::mix(sample.image, sample.pid.into()), sample.image, sample.program];
+        keys.iter().find_map(|key| self.bindings.get(key)).cloned()
     }
 
     /// Has the kernel ready for an event, which [`Self::control`] then turns on.

@@ -7,9 +7,9 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Context, Result, anyhow, bail};
-use profiler_engine::counts::{FirstRun, SecondRun, roofs};
-use profiler_profile::{Meta, Profile, names::Spellings};
+use anyhow::{Context, Result, bail};
+use profiler_engine::counts::{FirstRun, SecondRun, labels_of, roofs};
+use profiler_profile::{Meta, Profile, key, names::Spellings};
 use profiler_query::{Query, Question};
 use rustix::fs::{SeekFrom, seek};
 
@@ -32,8 +32,15 @@ use crate::{
 /// The most functions without counts that are named, of those with over a hundredth of the time.
 const MAX_NAMED: usize = 5;
 
-/// A profile with its code, and the run that it is of. If that was interrupted, the other ranks wait for the pack.
-type Timed = (Profile, Result<FirstRun, Barrier>);
+/// A profile with its code, and the run that it is of.
+type Timed = (Profile, FirstRun);
+
+#[derive(Debug, thiserror::Error)]
+#[error("the {run} run was interrupted")]
+struct Interrupted {
+    run: &'static str,
+    status: Option<ExitStatus>,
+}
 
 pub fn run(arguments: &Record) -> Result<ExitCode> {
     profiler_engine::machine::check_counting()?;
@@ -43,28 +50,41 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
 fn run_twice(arguments: &Record, relay: Relay) -> Result<ExitStatus> {
     let (path, output, _lock) = destination::open(&arguments.output)?;
     let takes_stdout = matches!(output, Output::Standard);
+    let barrier = Barrier::join();
     let (mut profile, first) = match &arguments.first_run {
         Some(recording) => read_first_run(&expanded(recording)?)?,
         None => run_first(arguments, &relay, takes_stdout)?,
     };
-    let first_status = first.as_ref().ok().and_then(|it| it.status);
-    let (second_status, barrier) = match first {
-        Ok(first) => (count(arguments, &relay, takes_stdout, &mut profile, first), None),
-        Err(barrier) => (Err(anyhow!("the first run was interrupted")), Some(barrier)),
+    // A launcher may kill every rank at any time, as when one fails in the second run.
+    if labels_of(std::process::id()).get(key::RANK).is_some()
+        && matches!(output, Output::Replacing(..))
+    {
+        write_with_sources(profile.clone(), Some(&[]), Output::open(Some(&path), true)?, &path)?;
+    }
+    barrier.wait()?;
+    let first_status = first.status;
+    let second = match profile.meta.is_whole_run {
+        true => count(arguments, &relay, takes_stdout, &mut profile, first),
+        false => Err(Interrupted { run: "first", status: first_status }.into()),
     };
     report(&profile);
     if profile.part.samples.is_empty() {
         log::warn!("nothing was sampled, so nothing was counted: give the command more to do");
     }
     write_with_sources(profile, Some(&[]), output, &path)?;
-    barrier.into_iter().try_for_each(|it| it.wait(|| false))?;
-    let second_status =
-        second_status.with_context(|| format!("{} has the times but no counts", path.display()))?;
-    Ok(first_status.unwrap_or(second_status))
+    match second.with_context(|| format!("{} has the times but no counts", path.display())) {
+        Ok(second_status) => Ok(first_status.unwrap_or(second_status)),
+        Err(error) => match error.downcast_ref::<Interrupted>().and_then(|it| it.status) {
+            Some(status) if !status.success() => {
+                log::error!("{error:#}");
+                Ok(status)
+            }
+            _ => Err(error),
+        },
+    }
 }
 
 fn run_first(arguments: &Record, relay: &Relay, takes_stdout: bool) -> Result<Timed> {
-    let barrier = Barrier::join();
     let mut recorder = start(arguments)?;
     log::info!("the command runs twice: first for the time, and then for the counts");
     let input_start = seek(io::stdin(), SeekFrom::Current(0));
@@ -83,15 +103,8 @@ fn run_first(arguments: &Record, relay: &Relay, takes_stdout: bool) -> Result<Ti
         }
         reply => profiler_formats::read(&reply?.body.into_bytes()?, None)?,
     };
-    // Unless the run goes on, the barrier is held until the pack is written.
-    let unwritten = if relay.was_interrupted(status) {
-        Some(barrier)
-    } else {
-        barrier.wait(|| relay.was_interrupted(None))?;
-        relay.was_interrupted(None).then(Barrier::join)
-    };
-    profile.meta.is_whole_run = unwritten.is_none();
-    Ok((profile, unwritten.map_or(Ok(FirstRun { status, seconds }), Err)))
+    profile.meta.is_whole_run = !relay.was_interrupted(status);
+    Ok((profile, FirstRun { status, seconds }))
 }
 
 fn read_first_run(path: &Path) -> Result<Timed> {
@@ -108,7 +121,7 @@ fn read_first_run(path: &Path) -> Result<Timed> {
     );
     Ok((
         profile,
-        Ok(FirstRun { status: None, seconds: span.end.duration_since(span.start).as_secs_f64() }),
+        FirstRun { status: None, seconds: span.end.duration_since(span.start).as_secs_f64() },
     ))
 }
 
@@ -130,7 +143,7 @@ fn count(
     let (seconds, mut counted) = (began.elapsed().as_secs_f64(), profile.clone());
     let status = run.finish(&mut counted);
     if relay.was_interrupted(Some(status)) {
-        bail!("the second run was interrupted");
+        bail!(Interrupted { run: "second", status: Some(status) });
     }
     *profile = counted;
     log::info!("the second run took {seconds:.2} s");

@@ -75,7 +75,7 @@ fn calls(answer: &Mpi) -> String {
 fn imbalance(answer: &Mpi) -> String {
     let amount = |amount: f64| value(amount, answer.summary.value_unit);
     let Some((share, gain)) = answer.imbalance_percent.zip(answer.gain) else {
-        return "The imbalance is known only from CPU time.\n".into();
+        return "The imbalance is known only from the CPU time of several ranks.\n".into();
     };
     let figure = format!("Imbalance: {}.", percent(share));
     let Some(rank) = answer.slowest_rank else {

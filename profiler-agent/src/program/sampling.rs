@@ -8,7 +8,9 @@ use profiler_agent::{
     pool::{MAX_HINTS, MAX_IMAGES, Takeover},
     stack::Plan,
 };
-use profiler_common::{MAX_HEAD, SMALL_STACK, record_kind, sample_flag, x86_64::UserRegisters};
+use profiler_common::{
+    MAX_HEAD, SMALL_STACK, mix, record_kind, sample_flag, x86_64::UserRegisters,
+};
 
 use super::{
     frame::Context,
@@ -86,8 +88,12 @@ pub fn take(timer: &Timer, periods: u64, context: &Context) {
         return deliver(letter);
     }
     copy_stack(&mut letter, &pool, timer);
+    let pid = letter.message().pid;
+    let own = pool.own_bindings[pid as usize % MAX_IMAGES].get();
+    let binding =
+        if own.image == mix(image, pid.into()) { &own.binding } else { &takeover.binding };
     let is_interpreting =
-        has_interpreter && interpreter::add_frames(&mut letter, &pool, &takeover.binding, timer);
+        has_interpreter && interpreter::add_frames(&mut letter, &pool, binding, timer);
     if is_interpreting && shares_with_perf {
         take_over(letter.message());
     }

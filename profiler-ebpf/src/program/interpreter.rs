@@ -31,7 +31,8 @@ const CODE_SLOTS: u32 = 1 << 15;
 const STEPS_A_CALL: u32 = 32;
 const FAN_OUT: u32 = 64;
 
-/// By [`Sample::image`], or by [`Sample::program`] if the interpreter is part of that.
+/// By [`Sample::image`], or by [`Sample::program`] if the interpreter is part of that. For one process, by its
+/// image mixed with its PID.
 #[map]
 static INTERPRETERS: LruHashMap<u64, Binding> = LruHashMap::with_max_entries(1024, 0);
 #[map]
@@ -66,8 +67,14 @@ impl Walk {
     #[inline(always)]
     pub fn attach_to(&mut self, task: &Task, sample: &mut Sample) -> Option<bool> {
         // SAFETY: the daemon may replace the binding meanwhile, and any value in it is harmless.
-        let binding =
-            unsafe { INTERPRETERS.get(sample.image).or_else(|| INTERPRETERS.get(sample.program)) }?;
+        let binding = unsafe {
+            match INTERPRETERS.get(sample.image) {
+                Some(shared) => {
+                    INTERPRETERS.get(mix(sample.image, sample.pid.into())).unwrap_or(shared)
+                }
+                None => INTERPRETERS.get(sample.program)?,
+            }
+        };
         let walk_program =
             WALK_PROGRAMS.get(binding.slot).filter(|walk_program| walk_program.id == binding.id)?;
         let memo = MEMOS.get_ptr_mut(sample.tid % THREAD_SLOTS)?;

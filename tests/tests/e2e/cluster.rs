@@ -132,12 +132,26 @@ fn no_rank_of_a_stopped_job_exits_before_the_others_have_their_packs() {
     e2e(|scratch| {
         scratch.run(
             "export PMIX_SERVER_TMPDIR=$PWD
-             profctl record --counts --output 0.pack -- sh -c 'touch ready0; exec sleep 600' & first=$!
-             profctl record --counts --output 1.pack -- sh -c 'trap \"sleep 1; exit\" TERM; touch ready1; while sleep 0.1; do :; done' &
+             PMIX_RANK=0 profctl record --counts --output 0.pack -- sh -c 'touch ready0; exec sleep 600' & first=$!
+             PMIX_RANK=1 profctl record --counts --output 1.pack -- sh -c 'trap \"sleep 1; exit\" TERM; touch ready1; while sleep 0.1; do :; done' &
              until [ -e ready0 -a -e ready1 ]; do sleep 0.05; done
-             kill $first $!; wait $first || true
+             kill $first $!; wait $first || status=$?; test $status = 143
              test -s 0.pack -a -s 1.pack",
         );
+    });
+}
+
+#[test]
+fn a_rank_that_is_killed_in_its_second_run_leaves_its_times() {
+    e2e(|scratch| {
+        scratch.run(&format!(
+            "{}; PMIX_RANK=0 profctl record --counts --output 0.pack -- \
+             sh -c 'if mkdir first; then WORK_SECONDS=0.3 ./split; else kill -9 $PPID; fi' || true",
+            crate::BUILD_SPLIT
+        ));
+        assert!(number(&row(&scratch.json("top --input 0.pack"), "major_part")["total"]) > 0.1);
+        let answer = scratch.json("mpi --input 0.pack");
+        assert!(answer["imbalance_percent"].is_null(), "one rank has no balance: {answer}");
     });
 }
 

@@ -198,3 +198,16 @@ fn an_unknown_version_keeps_its_native_stacks() {
         );
     });
 }
+
+#[test]
+fn forked_children_that_each_load_it_at_their_own_address() {
+    e2e(|scratch| {
+        scratch.run("gcc -O2 -g $W/python/late_load.c -o host");
+        for source in ["ebpf", "perf", "trace"] {
+            let command = format!("env PYTHONHOME=/usr WORK_SECONDS=0.7 ./host {CASES} split");
+            scratch.record_with(&format!("--source {source}"), &command);
+            let top = scratch.json("top --input out.pb --by process --focus major");
+            assert_eq!(top["rows"].as_array().unwrap().len(), 3, "{source}: {top}");
+        }
+    });
+}

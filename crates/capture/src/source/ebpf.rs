@@ -147,7 +147,8 @@ impl Source for Ebpf {
                     log::debug!("cannot update {map}: {error:#}");
                 }
             }
-            KernelRequest::Interpreter { key, binding, walk_program } => {
+            KernelRequest::Interpreter { key, pid, binding, walk_program } => {
+                let key = pid.map_or(key, |pid| profiler_common::mix(key, pid.into()));
                 if let Err(error) = self.program.bind(key, binding, &walk_program) {
                     log::debug!("cannot tell the kernel of an interpreter: {error:#}");
                 }

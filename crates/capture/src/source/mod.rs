@@ -42,6 +42,8 @@ pub enum KernelRequest {
     /// Has the frames of an interpreter read. The key is a sample's `image` or `program`.
     Interpreter {
         key: u64,
+        /// If set, it holds only for this process of the image. Forked children may each load a library elsewhere.
+        pid: Option<u32>,
         binding: profiler_common::interpreter::Binding,
         walk_program: std::sync::Arc<profiler_common::walk_program::WalkProgram>,
     },

@@ -169,8 +169,11 @@ impl Source for OwnProcesses {
         match (request, &mut self.agents) {
             (KernelRequest::StackCut { pid }, Some(_)) if self.perf.is_some() => self.note_cut(pid),
             (KernelRequest::Hint { tid, hint }, Some(agents)) => agents.set_hint(tid, hint),
-            (KernelRequest::Interpreter { key, binding, walk_program }, Some(agents)) => {
-                agents.take_over(key, Some((binding, walk_program)))
+            (KernelRequest::Interpreter { key, pid, binding, walk_program }, Some(agents)) => {
+                match pid {
+                    Some(pid) => agents.bind_process(pid, binding, walk_program),
+                    None => agents.take_over(key, Some((binding, walk_program))),
+                }
             }
             (KernelRequest::Update { map: "CODE_EPOCH", .. }, Some(agents)) => agents.resend_code(),
             _ => {}

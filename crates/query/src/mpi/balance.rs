@@ -32,17 +32,17 @@ pub struct Balance {
 
 pub fn judge(view: &View<'_>, ranks: &[(u32, &Tally<'_>)]) -> Balance {
     let slowest = ranks.iter().rev().max_by_key(|(_, it)| it.compute);
-    let Some((rank, slowest)) = slowest.filter(|_| view.meta.is(Event::CPU)) else {
+    let Some((rank, slowest)) = slowest.filter(|_| view.meta.is(Event::CPU) && ranks.len() > 1)
+    else {
         return Balance::default();
     };
-    let (count, others) = (ranks.len() as f64, (ranks.len() - 1).max(1) as f64);
+    let (count, others) = (ranks.len() as f64, (ranks.len() - 1) as f64);
     let weight = view.summary.total.abs() / view.summary.samples.max(1) as f64;
     // The slowest rank's value and the others' mean, if chance cannot explain the difference. Counts are Poisson.
     let compare = |value: &dyn Fn(&Tally<'_>) -> i64| {
         let (own, all) = (value(slowest), ranks.iter().map(|(_, it)| value(it)).sum::<i64>());
         let (own, mean) = (view.meta.present(own), view.meta.present(all - own) / others);
-        (ranks.len() > 1 && own - mean > SIGMAS * (weight * (own + mean / others)).sqrt())
-            .then_some((own, mean))
+        (own - mean > SIGMAS * (weight * (own + mean / others)).sqrt()).then_some((own, mean))
     };
     let excess_in = |symbol: &u32| {
         let (total, others) = compare(&|it| it.functions.get(symbol).copied().unwrap_or(0))?;

@@ -70,7 +70,7 @@ pub struct Mpi {
     pub rows: Vec<Call>,
     pub more_rows: usize,
     /// How much less the mean rank computes than the one that computes most: as a share of that, and as a value.
-    /// Only CPU time tells.
+    /// Only the CPU time of several ranks tells.
     pub imbalance_percent: Option<f64>,
     pub gain: Option<f64>,
     /// The one that computes most, unless chance could explain that.

@@ -21,6 +21,8 @@ use super::{
 use crate::{Context, Detection, Instance, Loader, Output, Runtime, Stack, StackFrame};
 
 const LARGEST_PAGE: u64 = if profiler_cpu::IS_ARM64 { 64 << 10 } else { 4096 };
+/// The kernel may forget a process, and so is told again after this long if its samples lack frames.
+const REBIND_NANOS: u64 = profiler_sys::SECOND;
 const MAX_MODULES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 struct Shared {
@@ -84,6 +86,7 @@ impl Runtime for Interpreters {
             shared: self.shared.clone(),
             loaded: None,
             is_announced: false,
+            bound_at: None,
             callee: None,
             host: None,
         };
@@ -129,6 +132,8 @@ struct Process {
     loaded: Option<Loaded>,
     /// Set from when the kernel is told until a sample shows it, as earlier ones may be on their way.
     is_announced: bool,
+    /// When the kernel was last told of this process alone.
+    bound_at: Option<u64>,
     /// The time of the sample, and the stack of its last frame in the interpreter's binary.
     callee: Option<(u64, Range<u64>)>,
     /// A program that has the interpreter linked in, and the same for its own frames.
@@ -143,26 +148,39 @@ impl Process {
         let is_other = known.is_some_and(|known| known != *interpreter);
         if is_other && !context.sample.attachment.is_empty() {
             return;
-        } else if (known.is_none() || is_other) && !self.is_announced {
-            let header = &context.sample.header;
+        }
+        let header = &context.sample.header;
+        let program = header.code_start - header.code_start % LARGEST_PAGE..header.code_end;
+        let is_in_program = program.contains(&found.address);
+        let target = if known.is_none() || is_other {
+            // If the interpreter is in the program itself, its next runs are known from their start.
+            let key = if is_in_program && !is_other { header.program } else { header.image };
+            let was_announced = std::mem::replace(&mut self.is_announced, true);
+            (!was_announced).then_some((key, None))
+        } else {
+            // What the kernel knows may be of a sibling, which has loaded the library at another address.
+            let is_due = self.bound_at.is_none_or(|time| {
+                context.sample.attachment.is_empty() && header.time > time + REBIND_NANOS
+            });
+            (is_due && !is_in_program).then_some((header.image, Some(header.pid)))
+        };
+        // A binding of its own hides the image's, so it must change too.
+        let own = (is_other && self.bound_at.is_some() && target.is_some())
+            .then_some((header.image, Some(header.pid)));
+        for (key, pid) in target.into_iter().chain(own) {
             let addresses = build
                 .addresses
                 .map(|it| it.wrapping_add(found.bias).wrapping_sub(header.code_start));
-            // If the interpreter is in the program itself, its next runs are known from their start.
-            let program = header.code_start - header.code_start % LARGEST_PAGE..header.code_end;
-            let key = if program.contains(&found.address) && !is_other {
-                header.program
-            } else {
-                header.image
-            };
             let binding =
                 Binding { addresses, interpreter: *interpreter as u32, ..Binding::default() };
+            let walk_program = build.walk_program.clone();
             context.output.kernel.push(KernelRequest::Interpreter {
                 key,
+                pid,
                 binding,
-                walk_program: build.walk_program.clone(),
+                walk_program,
             });
-            self.is_announced = true;
+            self.bound_at = pid.map(|_| header.time).or(self.bound_at);
         }
         self.loaded = Some(found);
     }

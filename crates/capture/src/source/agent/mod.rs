@@ -14,7 +14,7 @@ use std::{
 use profiler_agent::pool::{
     MAX_HINTS, MAX_IMAGES, MAX_WALK_PROGRAMS, Settings, Takeover, ThreadHint,
 };
-use profiler_common::{StackHint, interpreter::Binding, walk_program::WalkProgram};
+use profiler_common::{StackHint, interpreter::Binding, mix, walk_program::WalkProgram};
 use profiler_inject::{Obstacle, Server};
 use profiler_profile::Event;
 use profiler_sys::{
@@ -111,6 +111,16 @@ impl Agents {
                 None => Takeover { image, is_active: 1, ..before },
             });
         });
+    }
+
+    /// For one process of an image that has been told of an interpreter.
+    pub fn bind_process(&mut self, pid: u32, binding: Binding, walk_program: Arc<WalkProgram>) {
+        let placed = Binding { id: walk_program.id, slot: self.slot_of(&walk_program), ..binding };
+        let image = self.server.with_client(|it| it.bind_process(pid, (binding, walk_program)));
+        if let Some(image) = image.map(|it| mix(it, pid.into())) {
+            let entry = &self.server.pool().own_bindings[pid as usize % MAX_IMAGES];
+            entry.set(Takeover { image, binding: placed, ..Takeover::default() });
+        }
     }
 
     fn slot_of(&mut self, walk_program: &WalkProgram) -> u32 {

@@ -35,6 +35,8 @@ const MAX_THREADS_WITH_OPEN_FILES: usize = 128;
 const MAX_THREADS: usize = 1 << 16;
 /// How often the threads are looked at, unless their sleeps are sampled.
 const LOOK_NANOS: u64 = SECOND / 4;
+/// How often the pool is read. An interpreter that starts late has no frames until then.
+const READ_INTERVAL: Duration = Duration::from_millis(50);
 /// A new program's first samples are wanted soon, as they tell whether it is an interpreter. For so long after one has
 /// started, the pool is read this often.
 const EAGER_NANOS: u64 = SECOND / 4;
@@ -169,6 +171,17 @@ impl Session {
             }
         }
         Some(image)
+    }
+
+    /// Returns the process's image.
+    pub fn bind_process(
+        &mut self,
+        pid: u32,
+        interpreter: (Binding, Arc<WalkProgram>),
+    ) -> Option<u64> {
+        let process = self.processes.get_mut(&pid)?;
+        process.interpreter = Some(interpreter);
+        Some(process.image)
     }
 
     /// The CPU time that a thread had at its last sample.
@@ -343,10 +356,6 @@ impl Client for Session {
         }
         let until_look =
             Duration::from_nanos(self.pace.next_tick.saturating_sub(sys::monotonic_nanos()));
-        until_look.min(if now < self.eager_until {
-            EAGER_INTERVAL
-        } else {
-            Duration::from_nanos(LOOK_NANOS)
-        })
+        until_look.min(if now < self.eager_until { EAGER_INTERVAL } else { READ_INTERVAL })
     }
 }
