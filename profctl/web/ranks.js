@@ -23,7 +23,8 @@ const parts = () =>
 /** @param {Answers["mpi"]} answer */
 function verdict(answer) {
   const { imbalance_percent: share, gain, slowest_rank: slowest } = answer;
-  if (share === null || gain === null) return "The imbalance is known only from the CPU time of several ranks.";
+  if (share === null || gain === null)
+    return "The imbalance is known only from the CPU time of several ranks.";
   const cause =
     slowest === null
       ? "No rank computes more than the others by more than chance."
