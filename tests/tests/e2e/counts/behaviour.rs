@@ -178,7 +178,10 @@ fn runs_that_differ_or_are_interrupted() {
         .start();
         eventually("the second run has begun", || scratch.path("second").exists());
         run.signal(Signal::TERM);
-        assert_eq!(run.wait().code(), Some(1));
+        assert_eq!(
+            std::os::unix::process::ExitStatusExt::signal(&run.wait()),
+            Some(Signal::TERM.as_raw())
+        );
         assert!(ask(scratch, "loops")["rows"][0]["iterations"].is_null());
     });
 }
