@@ -11,6 +11,8 @@ use profiler_tests::{Scratch, Stacks, margin, workload};
 use crate::number;
 
 const SLICE_SECONDS: f64 = 0.003;
+const TICKS_A_SECOND: f64 = 250.0;
+const SCHEDULER: [&str; 2] = ["[erlang jit]", "erts_schedule"];
 
 /// One of the programs `cases.*`, which spend three parts of their time in `major` and one in `minor`.
 struct Cases<'a> {
@@ -32,7 +34,13 @@ impl Cases<'_> {
         let own =
             all.only(|frames| frames.iter().any(|it| it.contains("major") || it.contains("minor")));
         let top = self.scratch.json("top --input out.pb");
-        let named = number(&top["total"]) * own.total() as f64 / all.total() as f64;
+        // Erlang's clock also counts what its scheduler does between a process's turns.
+        let scheduling =
+            all.only(|frames| frames.starts_with(&SCHEDULER.map(String::from))).total();
+        let named = number(&top["total"]) * (own.total() + scheduling) as f64 / all.total() as f64;
+        // The tracer's samples at one tick are copies of each other.
+        let distinct =
+            if options.contains("trace") { (seconds * TICKS_A_SECOND) as u64 } else { own.total() };
         // The case `churn` spends up to a fifteenth of its time on making and freeing functions.
         let share = if case == "churn" { 0.93 } else { 0.99 };
         // The samples of `deep` are further apart than time slices are long. So on a busy machine their number varies
@@ -40,7 +48,7 @@ impl Cases<'_> {
         let slices = if case == "deep" { seconds / SLICE_SECONDS } else { 0.0 };
         let of_count = 4.0 * (slices / 6.0).sqrt() / own.total() as f64;
         assert!(
-            named / seconds > share - margin(share, own.total()).hypot(of_count),
+            named / seconds > share - margin(share, distinct).hypot(of_count),
             "{named:.2} of {seconds} s are named in:\n{all}"
         );
         own.assert_whole(99.0);
